@@ -1,0 +1,112 @@
+"""What the capsule layers with weights have in common."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+
+from keras_capsules._types import Shape, Tensor
+
+register = keras.saving.register_keras_serializable("keras_capsules")
+
+# Squash maps a length l to l^2 / (1 + l^2), so a stack of layers that multiply lengths by g keeps a signal
+# only if g >= 2. At 2.2 lengths settle at 0.71, and recover from anything above 0.29.
+GAIN = 2.2
+
+
+def vote_gain(inputs: int, outputs: int) -> float:
+    """How much longer than its capsule a vote starts out.
+
+    With uniform couplings an output is the sum of `inputs` random votes over `outputs`, so a gain of
+    `outputs / sqrt(inputs)` keeps lengths. It is capped, because long votes saturate the couplings' softmax.
+    """
+    import os
+    return min(float(os.environ.get("VG", 1)) * outputs / inputs**0.5, float(os.environ.get("CAP", 8)))
+
+
+class Call(NamedTuple):
+    """One call of a layer, as `recorded_calls` saw it."""
+
+    layer: "CapsuleLayer"
+    inputs: Tensor
+    outputs: Tensor
+    mask: tuple[Tensor, ...]  # the Keras mask, if the layer was given one
+
+
+_calls: contextvars.ContextVar[list[Call] | None] = contextvars.ContextVar("calls", default=None)
+
+
+@contextlib.contextmanager
+def recorded_calls() -> Iterator[list[Call]]:
+    """Collects the calls of all capsule layers, however deeply nested, in the order in which they end."""
+    calls: list[Call] = []
+    token = _calls.set(calls)
+    try:
+        yield calls
+    finally:
+        _calls.reset(token)
+
+
+class CapsuleLayer(keras.layers.Layer):
+    """A layer that outputs capsules and owns kernels.
+
+    Args:
+        kernel_initializer: By default a normal distribution whose scale follows from the layer's shapes.
+            Keras's stock initializers are too small: stacked squashes then shrink every capsule to zero.
+        kernel_regularizer: Regularizer of the kernels.
+        kernel_constraint: Constraint on the kernels.
+    """
+
+    arguments: tuple[str, ...] = ()  # the attributes that a subclass saves in its config
+
+    def __init__(
+        self,
+        kernel_initializer: Any = None,
+        kernel_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        outputs = super().__call__(inputs, *args, **kwargs)
+        if (calls := _calls.get()) is not None:
+            calls.append(Call(self, inputs, outputs, (kwargs["mask"],) if "mask" in kwargs else ()))
+        return outputs
+
+    def _add_kernel(self, shape: Shape, deviation: float, name: str = "kernel") -> keras.Variable:
+        return self.add_weight(
+            name=name,
+            shape=shape,
+            initializer=self.kernel_initializer or keras.initializers.RandomNormal(stddev=deviation),
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+        )
+
+    def _add_bias(self, shape: Shape) -> keras.Variable:
+        return self.add_weight(name="bias", shape=shape, initializer="zeros")
+
+    def _kernel_config(self) -> dict[str, Any]:
+        names = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
+        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+
+    def _inherited(self, part: str) -> dict[str, Any]:
+        """The arguments that a layer passes on to one of its parts."""
+        return self._kernel_config() | {"dtype": self.dtype_policy, "name": f"{self.name}_{part}"}
+
+    def _require(self, shape: Shape, ranks: tuple[int, ...], layout: str, known: int) -> None:
+        """Checks the input's rank, and that its last `known` sizes are known."""
+        if len(shape) not in ranks or None in tuple(shape[len(shape) - known :]):
+            raise ValueError(
+                f"{type(self).__name__} takes {layout}, with the last {known} sizes known, but the input's "
+                f"shape is {tuple(shape)}."
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in self.arguments}
+        return keras.layers.Layer.get_config(self) | self._kernel_config() | own

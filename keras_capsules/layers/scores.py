@@ -1,0 +1,142 @@
+"""A model's last layer: it turns capsules into class scores, and owns the decoder."""
+
+import contextvars
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules import _checks, routing
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.base import register
+from keras_capsules.layers.basic import Mask
+
+# The capsules of the forward pass that ran last, for `CapsuleModel.compute_loss`. They are kept outside the
+# layer, which Keras would save them with, and apart for each thread, since replicas run in threads.
+_latest: contextvars.ContextVar[Any] = contextvars.ContextVar("latest", default=None)
+
+
+class Scores(keras.layers.Layer):
+    """What `ClassScores` and `FeatureScores` share. Scores are float32 under mixed precision too."""
+
+    def __init__(self, decoder: Any = None, reconstruction_weight: float = 0.4, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
+        self.decoder = keras.saving.deserialize_keras_object(decoder) if isinstance(decoder, dict) else decoder
+        self.reconstruction_weight = float(reconstruction_weight)
+
+    def _build_decoder(self, size: int) -> None:
+        if self.decoder is not None and not self.decoder.built:
+            self.decoder.build((None, size))
+
+    def _keep(self, capsules: Tensor) -> None:
+        if self.decoder is not None:
+            _latest.set((self, capsules))
+
+    def _take_capsules(self) -> Tensor:
+        """The capsules of this layer's latest call, once; None if another model has run since."""
+        layer, capsules = _latest.get() or (None, None)
+        _latest.set(None)
+        return capsules if layer is self else None
+
+    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def decode(self, capsules: Tensor, labels: Tensor = None, training: bool = False) -> Tensor:
+        """The decoder's image of `capsules`, for the class in `labels` or else the predicted one."""
+        if self.decoder is None:
+            raise ValueError("This model has no decoder. Build it with decoder=True to reconstruct images.")
+        return ops.cast(self.decoder(self._code(capsules, labels), training=training), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "decoder": keras.saving.serialize_keras_object(self.decoder),
+            "reconstruction_weight": self.reconstruction_weight,
+        }
+
+
+@register
+class ClassScores(Scores):
+    """The lengths of the class capsules. As a `CapsuleModel`'s last layer it also trains a decoder.
+
+    Input shape: `(batch, classes, dim)`.
+    Output shape: `(batch, classes)`.
+
+    Args:
+        decoder: A model from the output of `Mask` to the image, with pixels from 0 to 1.
+        reconstruction_weight: Factor on the mean squared error of the reconstruction.
+        class_independent: As in `Mask`.
+    """
+
+    def __init__(
+        self,
+        decoder: Any = None,
+        reconstruction_weight: float = 0.4,
+        class_independent: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(decoder, reconstruction_weight, **kwargs)
+        self.class_independent = class_independent
+        self.mask = Mask(class_independent, dtype="float32", name="mask")
+
+    def build(self, input_shape: Shape) -> None:
+        self.mask.build(input_shape)
+        self._build_decoder(self.mask.compute_output_shape(input_shape)[1])
+
+    def call(self, inputs: Tensor) -> Tensor:
+        self._keep(inputs)
+        return routing.length(inputs)
+
+    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
+        return self.mask(capsules if labels is None else [capsules, ops.convert_to_tensor(labels)])
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return tuple(input_shape[:-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"class_independent": self.class_independent}
+
+
+@register
+class FeatureScores(Scores):
+    """Class probabilities from feature capsules: a dense layer and a softmax (Mandal et al., 2019).
+
+    Input shape: `(batch, features, dim)`.
+    Output shape: `(batch, num_classes)`.
+
+    Args:
+        num_classes: Number of classes.
+        decoder: A model from all features, flattened, to the image, with pixels from 0 to 1.
+        reconstruction_weight: Factor on the mean squared error of the reconstruction.
+        logit_scale: Factor on the logits. Capsules are shorter than 1, and the margin loss passes little
+            gradient through a wide, flat softmax.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        decoder: Any = None,
+        reconstruction_weight: float = 0.4,
+        logit_scale: float = 8.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(decoder, reconstruction_weight, **kwargs)
+        self.num_classes = _checks.whole("num_classes", num_classes, 2)
+        self.logit_scale = float(logit_scale)
+        self.dense = keras.layers.Dense(self.num_classes, dtype="float32", name="dense")
+
+    def build(self, input_shape: Shape) -> None:
+        self.dense.build((None, input_shape[1] * input_shape[2]))
+        self._build_decoder(input_shape[1] * input_shape[2])
+
+    def call(self, inputs: Tensor) -> Tensor:
+        self._keep(inputs)
+        return ops.softmax(self.logit_scale * self.dense(self._code(inputs, None)))
+
+    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
+        return ops.reshape(capsules, (-1, capsules.shape[1] * capsules.shape[2]))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], self.num_classes)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"num_classes": self.num_classes, "logit_scale": self.logit_scale}

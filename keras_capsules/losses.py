@@ -1,0 +1,75 @@
+"""The margin loss."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._types import Tensor
+
+__all__ = ["MarginLoss"]
+
+
+def _multi_hot(labels: Tensor, num_classes: int, dtype: Any) -> Tensor:
+    """Integer labels `(batch,)` or `(batch, 1)` become one-hot; `(batch, num_classes)` stays as it is."""
+    labels = ops.convert_to_tensor(labels)
+    if len(labels.shape) == 1 and num_classes == 1:
+        return ops.cast(labels[:, None], dtype)
+    if len(labels.shape) == 2 and labels.shape[1] == num_classes:
+        return ops.cast(labels, dtype)
+    if len(labels.shape) == 1 or tuple(labels.shape[1:]) == (1,):
+        return ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), num_classes, dtype=dtype)
+    raise ValueError(
+        f"Labels must be integers of shape (batch,), or one-hot or multi-hot of shape (batch, {num_classes}), "
+        f"but their shape is {tuple(labels.shape)}."
+    )
+
+
+@keras.saving.register_keras_serializable("keras_capsules")
+class MarginLoss(keras.losses.Loss):
+    """The margin loss of Sabour et al. (2017), on integer, one-hot or multi-hot labels.
+
+    `sum over classes of t * max(0, m+ - score)^2 + down_weight * (1 - t) * max(0, score - m-)^2`,
+    where `t` is 1 for the classes that are present.
+
+    Args:
+        positive_margin: `m+`, the score that a present class should reach.
+        negative_margin: `m-`, the score that an absent class should stay under.
+        down_weight: Weight of the absent classes.
+    """
+
+    def __init__(
+        self,
+        positive_margin: float = 0.9,
+        negative_margin: float = 0.1,
+        down_weight: float = 0.5,
+        name: str = "margin_loss",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        if not 0 <= negative_margin <= positive_margin <= 1 or down_weight < 0:
+            raise ValueError(
+                "MarginLoss needs 0 <= negative_margin <= positive_margin <= 1 and down_weight >= 0, but "
+                f"they are {negative_margin}, {positive_margin} and {down_weight}."
+            )
+        self.positive_margin = positive_margin
+        self.negative_margin = negative_margin
+        self.down_weight = down_weight
+
+    @classmethod
+    def hard(cls, **kwargs: Any) -> "MarginLoss":
+        """The tight margins of hard training's second phase: 0.95, 0.05 and 0.8."""
+        return cls(0.95, 0.05, 0.8, **kwargs)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        present = _multi_hot(y_true, y_pred.shape[-1], self.dtype)
+        missed = present * ops.square(ops.relu(self.positive_margin - y_pred))
+        false = (1 - present) * ops.square(ops.relu(y_pred - self.negative_margin))
+        return ops.sum(missed + self.down_weight * false, axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "positive_margin": self.positive_margin,
+            "negative_margin": self.negative_margin,
+            "down_weight": self.down_weight,
+        }

@@ -1,0 +1,10 @@
+"""Architectures, each a function that returns a `CapsuleModel`."""
+
+from keras_capsules.models.capsnet import CapsNet
+from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.models.deepcaps import DeepCaps
+from keras_capsules.models.dl_capsnet import DLCapsNet
+from keras_capsules.models.ensemble import Ensemble
+from keras_capsules.models.feature_capsnet import FeatureCapsNet
+
+__all__ = ["CapsNet", "CapsuleModel", "DLCapsNet", "DeepCaps", "Ensemble", "FeatureCapsNet"]

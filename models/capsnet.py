@@ -1,0 +1,36 @@
+"""CapsNet: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules" (2017)."""
+
+from collections.abc import Sequence
+
+from keras_capsules import _checks
+from keras_capsules.layers import ClassScores, DynamicRouting, PrimaryCaps
+from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.models.parts import dense_decoder, image_input, scaled, wide_stem
+
+
+def CapsNet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    width: float = 1.0,
+    routings: int = 3,
+    decoder: bool = True,
+    value_range: Sequence[float] = (0, 255),
+    resize_to: int | Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+) -> CapsuleModel:
+    """The original capsule network: every primary capsule is routed to every class.
+
+    The arguments are those of `DLCapsNet`. Images must be at least 17x17.
+    """
+    num_classes = _checks.whole("num_classes", num_classes)
+    types = scaled(32, width)
+    images, pixels = image_input(input_shape, value_range, resize_to)
+
+    x = wide_stem(pixels, width, "CapsNet")
+    x = PrimaryCaps(types, 8, name="primary_capsules")(x)
+    capsules = DynamicRouting(num_classes, 16, routings, name="class_capsules")(x)
+
+    drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
+    # The paper's 0.0005 x the sum of squared errors, as a mean at its 28x28.
+    scores = ClassScores(drawing, reconstruction_weight=0.392, name="scores")(capsules)
+    return CapsuleModel(images, scores, name="capsnet", class_names=class_names)

@@ -1,0 +1,210 @@
+"""The one object that trains, predicts, saves and exports."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_capsules import _checks
+from keras_capsules._types import Tensor
+from keras_capsules.layers.base import Call, recorded_calls, register
+from keras_capsules.layers.basic import PixelScaling
+from keras_capsules.layers.scores import Scores
+
+FORMAT_VERSION = 1
+NESTING_WARNING = "A CapsuleModel inside another model trains no decoder"
+
+
+@dataclasses.dataclass
+class _Card:
+    """What a model knows beside its graph. Keras would wrap these lists if they were the model's own."""
+
+    class_names: list[str] | None = None
+    value_range: tuple[float, float] | None = None
+    preparation: dict[str, Any] = dataclasses.field(default_factory=dict)
+    multi_label: bool = False
+
+
+@register
+class CapsuleModel(keras.Model):
+    """A functional model from one input to class scores, with access to its capsules.
+
+    If the last layer is a `ClassScores` or `FeatureScores` with a decoder, `fit` and `evaluate` add the
+    reconstruction term to the compiled loss. Nested in another model, a `CapsuleModel` trains no decoder.
+
+    Args:
+        inputs: One `keras.Input`.
+        outputs: The scores, `(batch, num_classes)`.
+        class_names: A name for each class. Without names, classes match by index.
+        value_range: The darkest and brightest pixel value; by default that of the `PixelScaling` layer.
+            Image files are scaled to it, and are 0-255 if it is unknown.
+        preparation: How an image file becomes an input; see `keras_capsules.data.read_images`.
+        multi_label: Whether an input can belong to several classes.
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        outputs: Any,
+        name: str | None = None,
+        *,
+        class_names: Sequence[str] | None = None,
+        value_range: Sequence[float] | None = None,
+        preparation: dict[str, Any] | None = None,
+        multi_label: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        inputs, outputs = keras.tree.flatten(inputs), keras.tree.flatten(outputs)
+        if len(inputs) != 1 or len(outputs) != 1 or len(outputs[0].shape) != 2:
+            raise ValueError(
+                "A CapsuleModel has one input and one output of shape (batch, num_classes), but got inputs "
+                f"{[x.shape for x in inputs]} and outputs {[x.shape for x in outputs]}."
+            )
+        super().__init__(inputs=inputs[0], outputs=outputs[0], name=name, **kwargs)
+        if value_range is None and (scaling := self._scaling()):
+            value_range = scaling.value_range
+        limits = None if value_range is None else (float(value_range[0]), float(value_range[1]))
+        self._card = _Card(None, limits, dict(preparation or {}), multi_label)
+        self.class_names = class_names
+
+    @property
+    def class_names(self) -> Any:
+        """A list with a name for each class, or None."""
+        return self._card.class_names
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str] | None) -> None:
+        names = None if names is None else [str(name) for name in names]
+        if names is not None and not len(set(names)) == len(names) == self.output_shape[-1]:
+            raise ValueError(
+                f"class_names must be {self.output_shape[-1]} different names, but has {len(names)} names, "
+                f"{len(set(names))} of them different."
+            )
+        self._card.class_names = names
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The darkest and the brightest pixel value that the model expects, or None."""
+        return self._card.value_range
+
+    @property
+    def preparation(self) -> dict[str, Any]:
+        """How an image file becomes an input. Changes to this dictionary are saved with the model."""
+        return self._card.preparation
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an input can belong to several classes."""
+        return self._card.multi_label
+
+    @multi_label.setter
+    def multi_label(self, value: bool) -> None:
+        self._card.multi_label = bool(value)
+
+    @property
+    def decoder(self) -> Any:
+        """The decoder, or None."""
+        return self.layers[-1].decoder if isinstance(self.layers[-1], Scores) else None
+
+    def _scaling(self) -> PixelScaling | None:
+        return next((layer for layer in self.layers if isinstance(layer, PixelScaling)), None)
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        if self.decoder is None:
+            return loss
+        head = self.layers[-1]
+        if (capsules := head._take_capsules()) is None:  # the caller did not just run this model
+            self(x, training=training)
+            capsules = head._take_capsules()
+        drawn = head.decode(capsules, y, training)
+        target = ops.cast(keras.tree.flatten(x)[0], "float32")
+        if scaling := self._scaling():
+            target = scaling(target if len(target.shape) == 4 else target[..., None])
+        size = int(np.prod(drawn.shape[1:]))
+        # A Loss object, because it divides by the number of replicas and a bare mean does not.
+        error = keras.losses.MeanSquaredError(dtype="float32")(
+            ops.reshape(target, (-1, size)), ops.reshape(drawn, (-1, size)), sample_weight
+        )
+        return loss + head.reconstruction_weight * error
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        if self.decoder is not None:
+            warnings.warn(f"{NESTING_WARNING}. Build {self.name!r} with decoder=False.", stacklevel=4)
+        return super().compute_output_spec(*args, **kwargs)
+
+    def capsules(self, x: Any, layer: str | None = None) -> Any:
+        """The capsules that a layer outputs for the batch `x`, as an array (two for an `MLCE`).
+
+        Args:
+            x: A batch of inputs.
+            layer: The name of a capsule layer, also of one inside a cell. By default the last one.
+        """
+        return self._observe(x, layer, lambda call: call.outputs, "__call__")
+
+    def couplings(self, x: Any, layer: str | None = None) -> np.ndarray:
+        """The couplings of every iteration of a routing layer; see that layer's `couplings` for the shape.
+
+        Args:
+            x: A batch of inputs.
+            layer: The name of a routing layer, also of one inside a cell. By default the last one.
+        """
+        return self._observe(x, layer, lambda call: call.layer.couplings(call.inputs, *call.mask), "couplings")
+
+    def _calls(self, x: Any) -> list[Call]:
+        with recorded_calls() as calls:
+            self(np.asarray(x, "float32"), training=False)
+        return calls
+
+    def _observe(self, x: Any, layer: str | None, read: Callable[[Call], Any], method: str) -> Any:
+        parts = []
+        for start in range(0, len(x), 32):
+            calls = {c.layer.name: c for c in self._calls(x[start : start + 32]) if hasattr(c.layer, method)}
+            if not calls:
+                raise ValueError(f"The model {self.name!r} has no such capsule layer.")
+            call = calls[_checks.choice("layer", layer, calls)] if layer else list(calls.values())[-1]
+            parts.append(keras.tree.map_structure(lambda t: ops.convert_to_numpy(ops.cast(t, "float32")), read(call)))
+        return keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def decode(self, capsules: Any, labels: Any = None) -> np.ndarray:
+        """The images that the decoder draws from capsules, in the model's input shape and value range.
+
+        Args:
+            capsules: As `capsules` returns them, perhaps changed.
+            labels: The classes to draw. By default each input's longest capsule.
+        """
+        if self.decoder is None:
+            raise ValueError("This model has no decoder. Build it with decoder=True to reconstruct images.")
+        images = self.layers[-1].decode(ops.convert_to_tensor(capsules, "float32"), labels)
+        if scaling := self._scaling():
+            low, high = scaling.value_range
+            images = ops.reshape(images, (-1, *scaling.output.shape[1:]))
+            images = ops.image.resize(images, self.input_shape[1:3], data_format="channels_last")
+            images = low + (high - low) * ops.clip(images, 0, 1)
+        return ops.convert_to_numpy(images)
+
+    def reconstruct(self, x: Any, labels: Any = None) -> np.ndarray:
+        """The decoder's picture of each input: `decode(capsules(x), labels)`."""
+        return self.decode(self.capsules(x), labels)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"card": dataclasses.asdict(self._card), "format": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "CapsuleModel":
+        config = dict(config)
+        if config.pop("format") > FORMAT_VERSION:
+            raise ValueError("This model was saved by a newer keras-capsules. Upgrade to load it.")
+        card = keras.saving.deserialize_keras_object(config.pop("card"))
+        return super().from_config(config | card, custom_objects)

@@ -1,0 +1,38 @@
+"""DeepCaps: Rajasegaran et al., "DeepCaps: Going Deeper with Capsule Networks" (2019)."""
+
+from collections.abc import Sequence
+
+from keras_capsules import _checks
+from keras_capsules.layers import CapsCell, ClassScores, DynamicRouting
+from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.models.parts import conv_decoder, image_input, narrow_stem, scaled
+
+
+def DeepCaps(
+    input_shape: Sequence[int],
+    num_classes: int,
+    width: float = 1.0,
+    routings: int = 3,
+    decoder: bool = True,
+    value_range: Sequence[float] = (0, 255),
+    resize_to: int | Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+) -> CapsuleModel:
+    """Four capsule cells; all capsules of the last two are routed to the classes.
+
+    The arguments are those of `DLCapsNet`.
+    """
+    num_classes = _checks.whole("num_classes", num_classes)
+    types = scaled(32, width)
+    images, pixels = image_input(input_shape, value_range, resize_to)
+
+    x = narrow_stem(pixels, width)
+    x = CapsCell(types, 4, name="cell_1")(x)
+    x = CapsCell(types, 8, name="cell_2")(x)
+    low = CapsCell(types, 8, name="cell_3")(x)
+    high = CapsCell(types, 8, routed=True, routings=routings, name="cell_4")(low)
+    capsules = DynamicRouting(num_classes, 32, routings, use_bias=True, name="class_capsules")([low, high])
+
+    drawing = conv_decoder(pixels.shape[1:], width) if decoder else None
+    scores = ClassScores(drawing, class_independent=True, name="scores")(capsules)
+    return CapsuleModel(images, scores, name="deepcaps", class_names=class_names)

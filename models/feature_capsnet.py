@@ -1,0 +1,37 @@
+"""Feature capsules: Mandal et al. (2019)."""
+
+from collections.abc import Sequence
+
+from keras_capsules import _checks
+from keras_capsules.layers import FeatureCapsule, FeatureScores, PrimaryCaps
+from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.models.parts import dense_decoder, image_input, scaled, wide_stem
+
+
+def FeatureCapsNet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    width: float = 1.0,
+    routings: int = 3,
+    decoder: bool = True,
+    value_range: Sequence[float] = (0, 255),
+    resize_to: int | Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+    num_features: int = 8,
+) -> CapsuleModel:
+    """A CapsNet that routes to a few features, so that its cost hardly grows with the classes.
+
+    The arguments are those of `DLCapsNet`, and `num_features` feature capsules.
+    Images must be at least 17x17. The scores sum to 1, so an image has one class.
+    """
+    num_classes = _checks.whole("num_classes", num_classes)
+    types = scaled(32, width)
+    images, pixels = image_input(input_shape, value_range, resize_to)
+
+    x = wide_stem(pixels, width, "FeatureCapsNet")
+    x = PrimaryCaps(types, 8, name="primary_capsules")(x)
+    features = FeatureCapsule(num_features, 16, routings, name="feature_capsules")(x)
+
+    drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
+    scores = FeatureScores(num_classes, drawing, reconstruction_weight=0.392, name="scores")(features)
+    return CapsuleModel(images, scores, name="feature_capsnet", class_names=class_names)
