@@ -1,7 +1,10 @@
 """A warning before an allocation that the machine cannot meet."""
 
+import math
 import warnings
+from collections.abc import Iterable
 
+import keras
 import psutil
 
 # A weight, its gradient, Adam's two moments, and the working copies that routing makes of it.
@@ -17,3 +20,14 @@ def warn_if_too_large(what: str, size: float, remedy: str) -> None:
             f"memory is available. {remedy}",
             stacklevel=2,
         )
+
+
+def activation_bytes(layers: Iterable[keras.Layer]) -> int:
+    """A rough size of what a training step holds for one input."""
+    values = 0
+    for layer in layers:
+        # A cell is four convolutions, and each is kept before and after its squash.
+        parts = {"CapsCell": 9, "MLCE": 9}.get(type(layer).__name__, 1)
+        for output in keras.tree.flatten(getattr(layer, "output", [])):
+            values += parts * math.prod(size or 1 for size in output.shape[1:])
+    return values * 4 * 3  # float32; the values, their gradients and one working copy

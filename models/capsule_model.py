@@ -207,4 +207,6 @@ class CapsuleModel(keras.Model):
         if config.pop("format") > FORMAT_VERSION:
             raise ValueError("This model was saved by a newer keras-capsules. Upgrade to load it.")
         card = keras.saving.deserialize_keras_object(config.pop("card"))
-        return super().from_config(config | card, custom_objects)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", NESTING_WARNING)  # it was given when the graph was first built
+            return super().from_config(config | card, custom_objects)

@@ -1,6 +1,7 @@
 """Copying, saving and loading models."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,17 @@ import keras
 
 from keras_capsules._files import replacing
 from keras_capsules._types import PathLike
+from keras_capsules.layers.scores import Scores
+from keras_capsules.models.capsule_model import NESTING_WARNING
+
+
+def walk(model: Any) -> Iterator[keras.Layer]:
+    """The model, its layers, and those of the models and the decoder inside it."""
+    yield model
+    for layer in getattr(model, "layers", []):
+        yield from walk(layer)
+    if isinstance(model, Scores) and model.decoder is not None:
+        yield from walk(model.decoder)
 
 
 def rebuild(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None = None) -> keras.Model:
@@ -24,7 +36,10 @@ def rebuild(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None = 
         return node
 
     config = copy(keras.saving.serialize_keras_object(model))
-    return keras.saving.deserialize_keras_object(config, {type(model).__name__: type(model)})
+    own = {type(layer).__name__: type(layer) for layer in walk(model) if type(layer).__module__[:6] != "keras."}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", NESTING_WARNING)
+        return keras.saving.deserialize_keras_object(config, own)
 
 
 def copy_model(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None = None) -> keras.Model:
@@ -32,6 +47,18 @@ def copy_model(model: keras.Model, edit: Callable[[dict[str, Any]], None] | None
     copy = rebuild(model, edit)
     copy.set_weights(model.get_weights())
     return copy
+
+
+def with_precision(model: keras.Model, policy: str) -> keras.Model:
+    """A copy that computes under a Keras dtype policy. Pixels are scaled in float32 regardless."""
+
+    def edit(part: dict[str, Any]) -> None:
+        config = part["config"]
+        is_layer = "dtype" in config and "trainable" in config
+        if is_layer and (policy == "float32" or config["name"] not in ("pixels", "standardize", "scores")):
+            config["dtype"] = policy
+
+    return copy_model(model, edit)
 
 
 def save_model(model: keras.Model, path: PathLike) -> None:

@@ -16,14 +16,14 @@ register = keras.saving.register_keras_serializable("keras_capsules")
 GAIN = 2.2
 
 
-def vote_gain(inputs: int, outputs: int) -> float:
+def vote_gain(inputs: int, outputs: int, most: float) -> float:
     """How much longer than its capsule a vote starts out.
 
     With uniform couplings an output is the sum of `inputs` random votes over `outputs`, so a gain of
-    `outputs / sqrt(inputs)` keeps lengths. It is capped, because long votes saturate the couplings' softmax.
+    `outputs / sqrt(inputs)` keeps lengths. It is capped at `most`, because long votes saturate the
+    couplings' softmax: at 199 classes, CapsNet and DeepCaps learn with a gain of 2.5 and not with 8.
     """
-    import os
-    return min(float(os.environ.get("VG", 1)) * outputs / inputs**0.5, float(os.environ.get("CAP", 8)))
+    return min(outputs / inputs**0.5, most)
 
 
 class Call(NamedTuple):

@@ -30,6 +30,7 @@ class CapsCell(CapsuleLayer):
     """
 
     arguments = ("num_capsules", "dim", "routed", "routings", "strides")
+    routing_layer = Routing3D
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class CapsCell(CapsuleLayer):
         self.first = ConvCaps(num_capsules, dim, **self._inherited("first"))
         self.second = ConvCaps(num_capsules, dim, **self._inherited("second"))
         if routed:
-            self.skip = Routing3D(num_capsules, dim, routings=routings, **self._inherited("skip"))
+            self.skip: Any = self.routing_layer(num_capsules, dim, routings=routings, **self._inherited("skip"))
         else:
             self.skip = ConvCaps(num_capsules, dim, **self._inherited("skip"))
 

@@ -199,7 +199,7 @@ class Routing3D(_Sliding):
         self._require(input_shape, (5,), "(batch, height, width, capsules, dim)", 4)
         _, height, width, types, input_dim = input_shape
         outputs = math.prod(self._output_grid((height, width))) * self.num_capsules
-        gain = vote_gain(types, outputs)
+        gain = vote_gain(types, outputs, most=6)
         shape = (*self._window(), input_dim, self.num_capsules, self.dim)
         self.kernel = self._add_kernel(shape, gain / math.sqrt(self._taps((height, width)) * self.dim))
         self.bias = self._add_bias((self.num_capsules, self.dim))

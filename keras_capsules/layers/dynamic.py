@@ -65,7 +65,7 @@ class DynamicRouting(CapsuleLayer):
             weights * _memory.BYTES_PER_TRAINED_WEIGHT,
             "Use smaller images, a smaller width, DLCapsNet, FeatureCapsNet or from_backbone.",
         )
-        deviation = vote_gain(sum(inputs for inputs, _ in levels), self.num_capsules) / math.sqrt(self.dim)
+        deviation = vote_gain(sum(inputs for inputs, _ in levels), self.num_capsules, most=2.5) / math.sqrt(self.dim)
         self.kernels = [
             self._add_kernel((*level, self.num_capsules, self.dim), deviation, f"kernel_{index}")
             for index, level in enumerate(levels)

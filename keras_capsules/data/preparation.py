@@ -1,0 +1,94 @@
+"""How a picture becomes a model's input. Training, `evaluate` and `predict` all go through here."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+from PIL import Image
+
+from keras_capsules._types import PathLike
+from keras_capsules.data import glyphs
+from keras_capsules.data.images import flatten, open_image
+
+LARGEST_SIDE = 64  # inferred sizes have at most this side's square of pixels
+SIZE_FOR_ANY = 224  # for a model that takes any size
+
+
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    """The input that a model expects."""
+
+    shape: tuple[int, ...]
+    value_range: tuple[float, float] = (0, 255)
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Any) -> "Preparation":
+        shape = tuple(model.input_shape[1:])
+        settings = getattr(model, "preparation", {})
+        if len(shape) == 3:
+            size = settings.get("size", (SIZE_FOR_ANY, SIZE_FOR_ANY))
+            shape = (shape[0] or size[0], shape[1] or size[1], shape[2])
+        return cls(shape, getattr(model, "value_range", None) or (0, 255), settings)
+
+    def check_takes_pictures(self) -> None:
+        if len(self.shape) != 3 or self.shape[2] not in (1, 3):
+            raise ValueError(
+                f"Image files are grey or RGB, but the model's input has the shape {self.shape}. Give it arrays."
+            )
+
+    def pixels(self, picture: PathLike | np.ndarray) -> np.ndarray:
+        """A file or an 8-bit array as `uint8` pixels of the model's shape."""
+        self.check_takes_pictures()
+        height, width, channels = self.shape
+        if isinstance(picture, np.ndarray):
+            image = flatten(Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture))
+        else:
+            image = open_image(picture, least=max(512, 4 * height, 4 * width))
+            if "ink" in self.settings:
+                image = self._glyph(image.convert("L"))
+        image = image.convert("L" if channels == 1 else "RGB")
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(self.shape)
+
+    def _glyph(self, grey: Image.Image) -> Image.Image:
+        size = (self.shape[0], self.shape[1])
+        if grey.size == size[::-1] and glyphs.is_ready(ops.array(np.asarray(grey, "float32")), self.settings):
+            return grey
+        canvas = np.asarray(grey.convert("F").resize((glyphs.CANVAS,) * 2, Image.Resampling.BILINEAR))
+        glyph = glyphs.fit(ops.array(canvas), grey.width / grey.height, size, self.settings)
+        return Image.fromarray(np.rint(ops.convert_to_numpy(glyph)).astype("uint8"))
+
+    def scale(self, pixels: np.ndarray) -> np.ndarray:
+        """8-bit pixels as float32 in the model's value range."""
+        low, high = self.value_range
+        return pixels.astype("float32") * np.float32((high - low) / 255) + np.float32(low)
+
+    def picture(self, inputs: np.ndarray) -> np.ndarray:
+        """The reverse of `scale`."""
+        low, high = self.value_range
+        return np.rint(np.clip((inputs - low) / (high - low), 0, 1) * 255).astype("uint8")
+
+
+def read_images(paths: Iterable[PathLike], model: Any) -> np.ndarray:
+    """Image files as a batch for `model.predict`: upright, in its size, channels and value range.
+
+    Pictures are stretched to the model's size. For single characters, `model.preparation` can ask for more:
+
+    - `ink`: `"light"` or `"dark"`, the strokes' colour in the training data. The paper is levelled, the
+      contrast stretched, and the picture cropped to the strokes.
+    - `fill`: the share of the image that the strokes span (1.0).
+    - `keep_aspect`: whether the strokes keep their proportions (True).
+    - `centre`: `"box"` (the default), or `"mass"` as in MNIST.
+    """
+    preparation = Preparation.of(model)
+    return preparation.scale(np.stack([preparation.pixels(path) for path in paths]))
+
+
+def fitting_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
+    """The pictures' typical `(height, width)`, scaled down if it would train slowly."""
+    height, width = np.median(sizes, axis=0)
+    factor = min(1, LARGEST_SIDE / math.sqrt(height * width))
+    return max(1, round(height * factor)), max(1, round(width * factor))

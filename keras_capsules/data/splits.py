@@ -1,0 +1,177 @@
+"""Labelled inputs in memory or on disk, and their division into splits."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
+
+from keras_capsules.data.preparation import Preparation
+
+SPLIT_SEED = 0  # not the model's seed: every model of a comparison sees the same splits
+
+
+class PixelFile:
+    """Prepared pictures in a temporary file, indexed like an array. Its size costs no memory."""
+
+    def __init__(self, pictures: Iterable[np.ndarray], preparation: Preparation) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._preparation = preparation
+        count = 0
+        for pixels in pictures:
+            self._file.write(pixels.tobytes())
+            count += 1
+        self.shape = (count, *preparation.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(rows), math.prod(self.shape[1:])), "uint8")
+        with self._lock:
+            for pixels, row in zip(batch, rows):
+                self._file.seek(int(row) * pixels.size)
+                self._file.readinto(pixels)
+        return self._preparation.scale(batch.reshape(-1, *self.shape[1:]))
+
+
+class Split:
+    """Inputs with their labels.
+
+    Attributes:
+        labels: Class indices `(count,)`, or multi-hot rows `(count, num_classes)`.
+    """
+
+    def __init__(self, inputs: Any, labels: np.ndarray, names: Any = None, groups: Any = None) -> None:
+        self._inputs, self._names, self._rows = inputs, names, np.arange(len(labels))
+        self.labels, self._groups = labels, None if groups is None else np.asarray(groups)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def inputs(self, indices: Any = slice(None)) -> np.ndarray:
+        """The inputs at `indices` as one float32 array; by default all of them."""
+        return np.asarray(self._inputs[self._rows[indices]], "float32")
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        """All inputs in order, `size` at a time."""
+        return (self.inputs(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def names(self) -> Iterator[str]:
+        """Each input's file name, or its row in the source."""
+        return (str(row if self._names is None else self._names[row]) for row in self._rows)
+
+    def take(self, indices: Any) -> "Split":
+        """The part at `indices`. The inputs are shared, not copied."""
+        groups = None if self._groups is None else self._groups[indices]
+        part = Split(self._inputs, self.labels[indices], self._names, groups)
+        part._rows = self._rows[indices]
+        return part
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(self._inputs.shape[1:])
+
+    @functools.cached_property
+    def _scan(self) -> tuple[str, float, float]:
+        """A digest of inputs and labels, and the lowest and highest input value (NaN if there is one)."""
+        digest, limits = hashlib.sha256(self.labels.astype("int64").tobytes()), []
+        for batch in self.batches(max(1, 2**20 // math.prod(self._shape))):
+            digest.update(np.ascontiguousarray(batch).data)
+            limits += [batch.min(), batch.max()]
+        return digest.hexdigest(), float(np.min(limits)), float(np.max(limits))
+
+
+@dataclasses.dataclass
+class Data:
+    """A data source, read. A source without splits is all in `train`.
+
+    Attributes:
+        class_names: A name for each class, or None if the source only numbers them.
+    """
+
+    train: Split | None
+    validation: Split | None
+    test: Split | None
+    class_names: list[str] | None
+    num_classes: int
+    input_shape: tuple[int, ...]
+    value_range: tuple[float, float]
+
+
+class _Joined:
+    """The inputs of several splits, one after the other."""
+
+    def __init__(self, splits: Sequence[Split]) -> None:
+        self._splits, self._starts = splits, np.cumsum([0, *map(len, splits)])
+        self.shape = (self._starts[-1], *splits[0]._shape)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(rows), *self.shape[1:]), "float32")
+        for split, start, stop in zip(self._splits, self._starts, self._starts[1:]):
+            own = (start <= rows) & (rows < stop)
+            batch[own] = split.inputs(rows[own] - start)
+        return batch
+
+
+def joined(splits: Sequence[Split]) -> Split:
+    if len(splits) == 1:
+        return splits[0]
+    names = [name for split in splits for name in split.names()]
+    return Split(_Joined(splits), np.concatenate([split.labels for split in splits]), names)
+
+
+def check_pixels(split: Split, value_range: tuple[float, float] | None, which: str) -> None:
+    """Refuses NaN, and pixels on another scale than the model's."""
+    _, lowest, highest = split._scan
+    if not np.isfinite([lowest, highest]).all():
+        raise ValueError(f"{which} images hold NaN or infinite pixels. Replace them, for example with np.nan_to_num.")
+    if value_range is None or isinstance(split._inputs, PixelFile):
+        return
+    low, high = value_range
+    span = high - low
+    if lowest < low - span / 2 or highest > high + span / 2 or 0 < max(-lowest, highest) < max(-low, high) / 40:
+        raise ValueError(
+            f"{which} pixels lie between {lowest:.4g} and {highest:.4g}, but the model expects the range "
+            f"{low:g} to {high:g}. Scale the pixels, or build the model with their value_range."
+        )
+
+
+def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
+    """The rest and a stratified `fraction` of `split`, or None if nothing can be spared. Groups stay whole."""
+    if not fraction:
+        return split, None
+    labels = split.labels
+    if labels.ndim == 2:  # by each input's rarest class
+        labels = np.where(labels > 0, labels.sum(axis=0), np.inf).argmin(axis=1)
+    held = np.zeros(len(split), bool)
+    if split._groups is None:
+        # scikit-learn's ungrouped splitters refuse a class of one image, and a part smaller than the classes.
+        order = np.random.RandomState(SPLIT_SEED).permutation(len(labels))
+        order = order[np.argsort(labels[order], kind="stable")]
+        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
+    else:
+        folds = min(max(2, round(1 / fraction)), len(set(split._groups)), np.bincount(labels).max())
+        if folds < 2:
+            raise ValueError("A grouped split needs at least two groups, and two images of some class.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            parts = StratifiedGroupKFold(folds).split(labels, labels, split._groups)
+            held[next(part for _, part in parts if len(part))] = True
+    return split.take(~held), split.take(held) if held.any() else None
+
+
+def spread(items: Sequence[Any], count: int) -> np.ndarray:
+    """Up to `count` indices, evenly spread over `items`."""
+    return np.unique(np.linspace(0, len(items) - 1, min(count, len(items))).astype(int))

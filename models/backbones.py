@@ -1,0 +1,129 @@
+"""Capsules on top of any model that gives a feature map."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_capsules import _checks
+from keras_capsules._log import note
+from keras_capsules.layers import ClassScores, DynamicRouting, FeatureCapsule, FeatureScores, PrimaryCaps
+from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.models.pretrained import resolve
+
+IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+def from_backbone(
+    backbone: keras.Model,
+    num_classes: int,
+    num_features: int | None = None,
+    num_capsules: int = 32,
+    routings: int = 3,
+    share_weights: bool = True,
+    input_shape: Sequence[int | None] | None = None,
+    value_range: Sequence[float] | None = None,
+    class_names: Sequence[str] | None = None,
+) -> CapsuleModel:
+    """Puts a capsule head on a backbone, which sees the inputs unchanged. There is no decoder.
+
+    Positions that the backbone's output marks with a Keras mask cast no vote.
+
+    Args:
+        backbone: A model with one input, whose output is `(batch, *grid, channels)` with 1 to 3 grid axes.
+        num_classes: Number of classes.
+        num_features: Route to this many feature capsules, and not to one capsule for each class.
+        num_capsules: Types of 8-D primary capsules at each position.
+        routings: Iterations of routing.
+        share_weights: Share the vote matrices across positions, so that the head's size does not depend on
+            the input's, which may then vary.
+        input_shape: The shape of one input; by default the backbone's.
+        value_range: The pixel range that the backbone expects. Image files are 0-255 by default.
+        class_names: A name for each class, saved with the model.
+    """
+    num_classes = _checks.whole("num_classes", num_classes)
+    known = getattr(backbone, "inputs", None) or []
+    if len(known) > 1 or not known and input_shape is None:
+        raise ValueError("The backbone must have one input. If it is not built yet, give input_shape.")
+    inputs = keras.Input(input_shape or known[0].shape[1:], dtype=known[0].dtype if known else None, name="inputs")
+    features = keras.tree.flatten(backbone(inputs))
+    if len(features) != 1 or len(features[0].shape) not in (3, 4, 5):
+        raise ValueError(
+            f"The backbone must give one feature map (batch, *grid, channels), but gives "
+            f"{[x.shape for x in features]}. Build it with include_top=False and without pooling."
+        )
+
+    # Backbones' features differ in scale by orders of magnitude, and the squash has a narrow working range.
+    x = layers.LayerNormalization(epsilon=1e-9, name="feature_norm")(features[0])
+    x = PrimaryCaps(num_capsules, 8, kernel_size=1, strides=1, name="primary_capsules")(x)
+    shared: dict[str, Any] = {"dim": 16, "routings": routings, "share_weights": share_weights}
+    if num_features is None:
+        scores = ClassScores(name="scores")(DynamicRouting(num_classes, name="class_capsules", **shared)(x))
+    else:
+        x = FeatureCapsule(num_features, name="feature_capsules", **shared)(x)
+        scores = FeatureScores(num_classes, name="scores")(x)
+    return CapsuleModel(inputs, scores, name="capsule_head", class_names=class_names, value_range=value_range)
+
+
+def _application(name: str, size: Sequence[int]) -> tuple[keras.Model, Callable[..., Any]]:
+    families = (family for family in vars(keras.applications).values() if hasattr(family, "preprocess_input"))
+    builders = {key.lower(): (f, key) for f in families for key in dir(f) if key[0].isupper()}
+    if name.lower().replace("_", "") not in builders:
+        raise ValueError(
+            f"The backbone {name!r} is no .keras file, no hf:// preset and not in keras.applications. "
+            f"Did you mean {_checks.nearest(name, [key for _, key in builders.values()])!r}?"
+        )
+    family, key = builders[name.lower().replace("_", "")]
+    try:
+        return getattr(family, key)(include_top=False, input_shape=(*size, 3)), family.preprocess_input
+    except ValueError:
+        raise
+    except Exception as error:  # Keras reports a failed download as a bare Exception
+        raise OSError(f"The weights of {key} could not be downloaded ({error}). Give a .keras file.") from None
+
+
+def _preset(name: str) -> tuple[keras.Model, Callable[..., Any]]:
+    try:
+        import keras_hub
+    except ImportError as error:
+        raise ImportError(f"The backbone {name} needs KerasHub: install keras-capsules[hub]. ({error})") from None
+    backbone = keras_hub.models.Backbone.from_preset(name)
+    try:
+        converter = keras_hub.layers.ImageConverter.from_preset(name)
+        scale, offset = converter.scale, converter.offset
+    except (ValueError, FileNotFoundError):
+        scale = offset = None
+    if scale is None:
+        note(f"{name} states no pixel scaling, so ImageNet's mean and deviation are used.")
+        scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
+    return backbone, lambda pixels: pixels * np.asarray(scale) + np.asarray(0 if offset is None else offset)
+
+
+def named_backbone(name: str, input_shape: Sequence[int], value_range: Sequence[float]) -> keras.Model:
+    """A pretrained backbone behind the scaling that it was trained with, for grey or RGB images.
+
+    `name` is a `.keras` file that takes 0-255 pixels, a KerasHub preset, or a name in `keras.applications`.
+    """
+    if name.endswith(".keras"):
+        backbone, preprocess = resolve(name), lambda pixels: pixels
+    elif "://" in name or Path(name).is_dir():
+        backbone, preprocess = _preset(name)
+    else:
+        backbone, preprocess = _application(name, input_shape[:2])
+
+    # Every such scaling is affine, and some swap channels: read it off from black and the primary colours.
+    own, wanted = input_shape[-1], backbone.inputs[0].shape[-1]
+    if own != wanted and {own, wanted} != {1, 3}:
+        raise ValueError(f"The backbone takes {wanted} channels, but the images have {own}.")
+    probes = np.concatenate([np.zeros((1, wanted)), 255 * np.eye(wanted)]).astype("float32")
+    answers = np.asarray(preprocess(probes[None, None]))[0, 0]
+    mix = np.eye(own) if own == wanted else np.ones((1, 3)) if own == 1 else np.array([[0.299], [0.587], [0.114]])
+    kernel = mix @ (answers[1:] - answers[0]) / (value_range[1] - value_range[0])
+    convert = layers.Dense(wanted, trainable=False, name="to_backbone")
+    images = keras.Input(input_shape)
+    features = backbone(convert(images))
+    convert.set_weights([kernel, answers[0] - value_range[0] * kernel.sum(axis=0)])
+    return keras.Model(images, features, name="backbone")

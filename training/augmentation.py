@@ -1,0 +1,36 @@
+"""Random changes of training images. They are made in NumPy, outside the model, which thus keeps XLA."""
+
+import numpy as np
+
+from keras_capsules import _affine
+from keras_capsules._recipe import Recipe
+
+
+def augment(images: np.ndarray, recipe: Recipe, random: np.random.Generator) -> np.ndarray:
+    """A changed copy of a batch. Inputs other than `(batch, height, width, channels)` stay as they are."""
+    if images.ndim != 4:
+        return images
+    count, height, width, _ = images.shape
+
+    def within(limit: float) -> np.ndarray:
+        return random.uniform(-limit, limit, count)
+
+    def pixels(size: int) -> np.ndarray:  # whole ones, so that a shift alone does not blur
+        most = round(recipe.shift * size)
+        return random.integers(-most, most + 1, count)
+
+    if recipe.shift or recipe.rotation or recipe.zoom or recipe.shear:
+        images = _affine.transform(
+            images, within(recipe.rotation), 1 + within(recipe.zoom), within(recipe.shear), pixels(height), pixels(width)
+        )
+    else:
+        images = images.copy()
+    for direction, axis in (("vertical", 1), ("horizontal", 2)):
+        if recipe.flip in (direction, "both"):
+            chosen = random.random(count) < 0.5
+            images[chosen] = np.flip(images[chosen], axis)
+    for index in np.flatnonzero(random.random(count) < recipe.erasing):
+        rows, columns = np.ceil(random.uniform(0.15, 0.5, 2) * (height, width)).astype(int)
+        top, left = random.integers(0, (height - rows + 1, width - columns + 1))
+        images[index, top : top + rows, left : left + columns] = images[index].mean(axis=(0, 1))
+    return images

@@ -1,0 +1,119 @@
+"""Several models on the same data, splits and seeds."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsules import _checks, _files
+from keras_capsules._log import note
+from keras_capsules._types import PathLike
+from keras_capsules.training.jobs import Job, read_data
+from keras_capsules._recipe import MODELS, Recipe
+from keras_capsules.training.recipe_files import read_settings
+
+SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {c: f"\\{c}" for c in "&%$#_{}"}
+
+
+def _variant(text: str) -> dict[str, Any]:
+    """`feature_capsnet:num_features=4:width=0.5` as settings."""
+    model, *pairs = text.split(":")
+    settings: dict[str, Any] = {"model": model}
+    for key, _, value in (pair.partition("=") for pair in pairs):
+        key = key.replace("-", "_")
+        parse = Recipe.__dataclass_fields__[_checks.choice("A setting", key, Recipe.__dataclass_fields__)].metadata["parse"]
+        settings[key] = {"true": True, "false": False}.get(value.lower(), value) if parse is bool else parse(value)
+    return settings
+
+
+def compare(
+    models: Sequence[str] | Mapping[str, Any] = MODELS,
+    *,
+    out_dir: PathLike,
+    seeds: int | Sequence[int] = 3,
+    recipe: PathLike | None = None,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """Trains each model with each seed on the same splits, and scores it on the test split. It resumes.
+
+    `out_dir` gets a folder for each run, `runs.csv`, and the summary as `results.csv`, `results.md` and
+    `results.tex`. If the data has no test split, a fifth is held out.
+
+    Args:
+        models: Names, each with settings of its own if needed, as in `"feature_capsnet:num_features=4"`;
+            `"cnn"` is the baseline. Or a mapping from a title to such a name, to a dictionary of settings, or
+            to a function `(input_shape, num_classes) -> model`.
+        out_dir: The folder of the comparison.
+        seeds: How many seeds, or which.
+        recipe: A recipe's name or file, for all models.
+        overwrite, verbose: As in `hard_train`.
+        **settings: Settings for all models, such as `data` and `epochs`.
+
+    Returns:
+        A row for each model: the mean and the sample standard deviation of each score, parameters and seconds.
+    """
+    shared = Recipe().but(**read_settings(recipe)).but(**settings)
+    shared = shared.but(test_fraction=shared.test_fraction or 0.2)
+    if isinstance(seeds, int):
+        seeds = range(shared.seed, shared.seed + _checks.whole("seeds", seeds))
+    entries = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
+    if not entries or not seeds:
+        raise ValueError("A comparison needs at least one model and one seed.")
+    plans, folders = {}, {}
+    for title, entry in entries.items():
+        own = {} if callable(entry) else _variant(entry) if isinstance(entry, str) else entry
+        if fixed := own.keys() & {*shared.part("data"), "validation_fraction", "seed", "from_model"}:
+            raise ValueError(f"All models share the data, the splits and the seeds, so {title} cannot set {min(fixed)}.")
+        plans[title], folders[title] = shared.but(**own), re.sub(r"[^\w=+-]", "_", title)
+    if len({name.casefold() for name in folders.values()}) < len(folders):
+        raise ValueError("The models' titles must differ in their letters or digits, since they name folders.")
+
+    data, root = read_data(shared), Path(out_dir)
+    runs, summary = [], []
+    for title, entry in entries.items():
+        results = []
+        for seed in dict.fromkeys(seeds):
+            if verbose:
+                note(f"{title}, seed {seed}")
+            job = Job(plans[title].but(seed=seed), data, builder=entry if callable(entry) else None, verbose=verbose)
+            metrics = job.run(root / folders[title] / f"seed-{seed}", overwrite).metrics
+            results.append({key: metrics[f"test_{key}"] for key in SCORES} | {"seconds": metrics["seconds"]})
+            runs.append({"model": title, "seed": seed, "parameters": metrics["parameters"]} | results[-1])
+        row = {"model": title, "seeds": len(results), "parameters": metrics["parameters"]}
+        for key in results[0]:
+            values = [result[key] for result in results]
+            deviation = round(float(np.std(values, ddof=1)), 6) if len(values) > 1 else None
+            row |= {f"{key}_mean": round(float(np.mean(values)), 6), f"{key}_std": deviation}
+        summary.append(row)
+        for name, rows in (("runs.csv", runs), ("results.csv", summary)):
+            _files.write_csv(root / name, list(rows[0]), (list(row.values()) for row in rows))
+        _files.write_text(root / "results.md", table(summary, "markdown"))
+        _files.write_text(root / "results.tex", table(summary, "latex"))
+    return summary
+
+
+def table(summary: Sequence[Mapping[str, Any]], style: str) -> str:
+    """The summary as a Markdown or a LaTeX table."""
+
+    def percent(row: Mapping[str, Any], key: str) -> str:
+        spread = row[f"{key}_std"]
+        return f"{100 * row[f'{key}_mean']:.2f}" + ("" if spread is None else f" ± {100 * spread:.2f}")
+
+    rows = [["Model", "Accuracy %", "Macro-F1 %", "Seeds", "Parameters", "Seconds"]]
+    for row in summary:
+        counts = [str(row["seeds"]), f"{row['parameters']:,}", f"{row['seconds_mean']:.0f}"]
+        rows.append([" ".join(row["model"].split()), percent(row, "accuracy"), percent(row, "macro_f1"), *counts])
+    if style == "latex":
+        lines = [" & ".join("".join(_LATEX.get(c, c) for c in cell) for cell in row) + r" \\" for row in rows]
+        lines = [r"\begin{tabular}{lrrrrr}", lines[0], r"\hline", *lines[1:], r"\end{tabular}"]
+    else:
+        special = r"[\\|<>*`\[\]$&~]|\b_|_\b"
+        lines = ["| " + " | ".join(re.sub(special, r"\\\g<0>", cell) for cell in row) + " |" for row in rows]
+        lines.insert(1, "|---|" + "--:|" * 5)
+    return "\n".join(lines) + "\n"

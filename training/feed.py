@@ -1,0 +1,140 @@
+"""What `hard_train` is given, checked, and the batches that it makes of it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules import _metrics
+from keras_capsules.data import Split, arrays
+from keras_capsules.data.splits import check_pixels
+from keras_capsules.training.augmentation import augment
+from keras_capsules._recipe import Recipe
+
+
+class Batches(keras.utils.PyDataset):
+    """All batches of a range of epochs. Order and augmentation depend only on seed, epoch and batch.
+
+    Every batch is full, so nothing is compiled twice: the last of an epoch wraps around to its start.
+    """
+
+    def __init__(self, split: Split, recipe: Recipe, phase: int, epochs: range, share: tuple[int, int]) -> None:
+        super().__init__()
+        self.steps = math.ceil(len(split) / recipe.batch_size)
+        self._split, self._recipe, self._phase, self._epochs, self._share = split, recipe, phase, epochs, share
+        self._order: tuple[int, Any] = (-1, None)
+        self._weights = _sample_weights(split.labels, recipe.class_weight)
+
+    def __len__(self) -> int:
+        return self.steps * len(self._epochs)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
+        epoch, step = self._epochs[index // self.steps], index % self.steps
+        key, size = (self._recipe.seed, self._phase, epoch), self._recipe.batch_size
+        known, order = self._order
+        if known != epoch:
+            order = np.random.default_rng((*key, 0)).permutation(len(self._split))
+            self._order = (epoch, order)
+        rows = order.take(range(step * size, (step + 1) * size), mode="wrap")
+        inputs = augment(self._split.inputs(rows), self._recipe, np.random.default_rng((*key, step + 1)))
+        batch = (inputs, self._split.labels[rows], *([] if self._weights is None else [self._weights[rows]]))
+        process, processes = self._share
+        return tuple(np.split(array, processes)[process] for array in batch)
+
+
+def _sample_weights(labels: np.ndarray, class_weight: Any) -> np.ndarray | None:
+    if class_weight == "none":
+        return None
+    counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+    if class_weight == "balanced":
+        of_class = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+    else:
+        of_class = np.array([class_weight.get(str(index), 1.0) for index in range(len(counts))])
+    if labels.ndim == 1:
+        return of_class[labels].astype("float32")
+    return np.where(labels.any(axis=1), labels @ of_class / np.maximum(labels.sum(axis=1), 1), 1).astype("float32")
+
+
+class Stream:
+    """A user's `tf.data.Dataset` or `PyDataset`, which keeps its own order and augmentation."""
+
+    def __init__(self, source: Any, model: keras.Model, batch_size: int, which: str) -> None:
+        if isinstance(source, keras.utils.PyDataset):
+            self.steps = source.num_batches
+        else:
+            spec = source.element_spec
+            if not isinstance(spec, tuple):
+                raise ValueError(f"{which} dataset must give (images, labels), but gives {spec}.")
+            shape, wanted = tuple(spec[0].shape), model.input_shape
+            if len(shape) < len(wanted) and (wanted[-1] != 1 or len(shape) < len(wanted) - 1 or shape[-1] == 1):
+                source = source.batch(batch_size)
+            count = int(source.cardinality())
+            self.steps = {-1: None, -2: 0}.get(count, count)  # endless, and unknown
+        if self.steps is None:
+            raise ValueError(f"{which} dataset never ends. Give one epoch of it, for example with take().")
+        self.source, self._model, self._which, self.one_hot = source, model, which, False
+        if (first := next(iter(self), None)) is None:
+            raise ValueError(f"{which} dataset is empty.")
+        self.first = first
+        check_pixels(first, getattr(model, "value_range", None), which)
+
+    def __iter__(self) -> Iterator[Split]:
+        source = self.source
+        is_keras = isinstance(source, keras.utils.PyDataset)
+        for batch in (source[i] for i in range(self.steps)) if is_keras else source.as_numpy_iterator():
+            if not isinstance(batch, (tuple, list)):
+                raise ValueError(f"{self._which} dataset must give (images, labels).")
+            self.one_hot = np.shape(batch[1])[1:] not in ((), (1,))
+            yield _from_arrays(batch[0], batch[1], self._model, self._which)
+
+
+def _from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
+    x, wanted, count = np.asarray(x), model.input_shape, model.output_shape[-1]
+    if x.ndim == len(wanted) - 1 and wanted[-1] == 1:
+        x = x[..., None]
+    if x.ndim != len(wanted) or any(n not in (None, m) for n, m in zip(wanted[1:], x.shape[1:])):
+        raise ValueError(f"{which} inputs have the shape {x.shape}, but the model takes {wanted}.")
+    if np.ndim(y) == 2 and np.shape(y)[1] not in (1, count):
+        raise ValueError(f"{which} labels have {np.shape(y)[1]} columns, but the model has {count} classes.")
+    labels = arrays.part(x, y, f"{which} data", as_images=False).labels
+    if labels.dtype == object:
+        names = getattr(model, "class_names", None) or []
+        if unknown := set(labels) - set(names):
+            raise ValueError(f"{which} labels must be indices or the model's class_names, but one is {min(unknown)!r}.")
+        labels = np.array([names.index(name) for name in labels])
+    if count == 1 and np.isin(labels, (0, 1)).all():
+        labels = labels.reshape(-1, 1)
+    if labels.ndim == 1 and not 0 <= labels.min() <= labels.max() < count:
+        hint = " They seem to be counted from 1: subtract 1." if labels.min() >= 1 and labels.max() == count else ""
+        raise ValueError(
+            f"{which} labels run from {labels.min()} to {labels.max()}, which is out of range: a model of "
+            f"{count} classes takes 0 to {count - 1}.{hint}"
+        )
+    return Split(x, labels)
+
+
+def checked(data: Any, model: keras.Model, batch_size: int, which: str) -> Any:
+    """Arrays `(x, y)`, a `Split` or a stream, as a `Split` or a `Stream` that fits the model."""
+    if data is None:
+        return None
+    if isinstance(data, keras.utils.PyDataset) or hasattr(data, "element_spec"):
+        return Stream(data, model, batch_size, which)
+    if isinstance(data, (tuple, list)) and len(data) == 2 and data[1] is not None:
+        data = _from_arrays(data[0], data[1], model, which)
+    if not isinstance(data, Split):
+        raise ValueError(f"{which} data must be images and labels, a Split, a tf.data.Dataset or a PyDataset.")
+    check_pixels(data, getattr(model, "value_range", None), which)
+    return data
+
+
+def labels_and_scores(model: keras.Model, data: Split | Stream, multi_label: bool) -> tuple[np.ndarray, np.ndarray]:
+    labels, scores = [], []
+    for part in [data] if isinstance(data, Split) else data:
+        scores.append(_metrics.scores_of(model, part.batches(_metrics.batch_size_for(part._shape))))
+        several = multi_label or part.labels.ndim == 2
+        labels.append(_metrics.presence(part.labels, scores[0].shape[1]) if several else part.labels)
+    if len({part.ndim for part in labels}) > 1:
+        labels = [_metrics.presence(part, scores[0].shape[1]) for part in labels]
+    return np.concatenate(labels), np.concatenate(scores)

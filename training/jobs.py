@@ -1,0 +1,179 @@
+"""A whole job from its settings: read the data, build the model, train it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_capsules import _files, models
+from keras_capsules._log import note
+from keras_capsules._types import PathLike
+from keras_capsules.data import Data, load
+from keras_capsules.data.preparation import SIZE_FOR_ANY, Preparation
+from keras_capsules.data.splits import hold_out, spread
+from keras_capsules.models.backbones import named_backbone
+from keras_capsules.models.cnn import CNN
+from keras_capsules.models.files import save_model
+from keras_capsules.models.pretrained import resolve
+from keras_capsules.training import callbacks as hooks
+from keras_capsules.training.devices import Team
+from keras_capsules.training.hard import Run, Trainer, fingerprint, reported, settled
+from keras_capsules._recipe import Recipe
+from keras_capsules.training.recipe_files import read_settings
+from keras_capsules.training.run_folder import RunFolder
+
+GROUPS = ("data", "model", "training", "augmentation")
+ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {
+    "capsnet": models.CapsNet,
+    "deepcaps": models.DeepCaps,
+    "dl_capsnet": models.DLCapsNet,
+    "feature_capsnet": models.FeatureCapsNet,
+}
+Builder = Callable[[tuple[int, ...], int], keras.Model]
+
+
+def train(
+    recipe: PathLike | None = None,
+    *,
+    out_dir: PathLike | None = None,
+    optimizer: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    overwrite: bool = False,
+    show_input: PathLike | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> Run:
+    """Does what `keras-capsules train` does. Without arguments it trains on the sample in the package.
+
+    Args:
+        recipe: A recipe's name or file.
+        out_dir, optimizer, callbacks, overwrite, verbose: As in `hard_train`.
+        show_input: A folder in which to save `inputs.png`, some training images as the model sees them.
+        **settings: Any settings, such as `data`, `model`, `width` or `epochs`. They override the recipe.
+    """
+    plan = Recipe().but(**read_settings(recipe)).but(**settings)
+    if plan.from_model is not None:
+        fixed = ("model", "width", "routings", "num_features", "decoder", "resize_to", "backbone", "image_size")
+        for key in fixed:
+            if settings.get(key) is not None:
+                raise ValueError(f"A fine-tuned model keeps its architecture and size, so {key} cannot be set.")
+    elif plan.freeze and plan.backbone is None:
+        raise ValueError("There is nothing to freeze without --from or --backbone.")
+    start = None if plan.from_model is None else resolve(plan.from_model)
+    data = read_data(plan, start)
+    if show_input is not None:
+        _show(data, Path(show_input))
+    return Job(plan, data, start, optimizer=optimizer, callbacks=callbacks, verbose=verbose).run(out_dir, overwrite)
+
+
+def read_data(plan: Recipe, start: keras.Model | None = None) -> Data:
+    """The recipe's data, with the splits that it asks for."""
+    options = plan.part("data")
+    source, test_fraction = options.pop("data"), options.pop("test_fraction")
+    if plan.backbone and plan.image_size is None:
+        options["image_size"] = SIZE_FOR_ANY
+    data = source if isinstance(source, Data) else load(source, start, _new_classes=True, **options)
+    if data.train is None:
+        raise ValueError(f"{source} has no training split.")
+    if data.num_classes < 2:
+        raise ValueError(f"Training needs at least two classes, but the data has only {data.class_names or [0]}.")
+    train, test = (data.train, data.test) if data.test else hold_out(data.train, test_fraction)
+    train, validation = (train, data.validation) if data.validation else hold_out(train, plan.validation_fraction)
+    return dataclasses.replace(data, train=train, validation=validation, test=test)
+
+
+def _show(data: Data, folder: Path) -> None:
+    preparation = Preparation(data.input_shape, data.value_range)
+    preparation.check_takes_pictures()
+    assert data.train is not None
+    pictures = preparation.picture(data.train.inputs(np.resize(spread(data.train.labels, 64), 64)))
+    framed = np.pad(pictures, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128)
+    sheet = np.concatenate([np.concatenate(row, axis=1) for row in np.split(framed, 8)])
+    folder.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(sheet.squeeze()).save(folder / "inputs.png")
+
+
+@dataclasses.dataclass
+class Job:
+    """A recipe with its data, and the model to start from or the user's function that builds one."""
+
+    plan: Recipe
+    data: Data
+    start: keras.Model | None = None
+    builder: Builder | None = None
+    optimizer: Any = None
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+    verbose: bool = True
+
+    def run(self, out_dir: PathLike | None, overwrite: bool) -> Run:
+        if self.plan.model == "cnn" and self.start is None:
+            self.plan = self.plan.but(loss=self.plan.loss or "cross_entropy")
+        if self.plan.ensemble == 1:
+            return self._member(self.plan, out_dir, overwrite)
+        return self._ensemble(out_dir, overwrite)
+
+    @property
+    def _splits(self) -> dict[str, Any]:
+        return {name: getattr(self.data, name) for name in ("train", "validation", "test")}
+
+    def _member(self, plan: Recipe, out_dir: PathLike | None, overwrite: bool) -> Run:
+        keras.utils.set_random_seed(plan.seed)
+        trainer = Trainer(self._build(), self._splits, plan, out_dir, self.optimizer, self.callbacks, self.verbose, GROUPS)
+        return trainer.run(overwrite)
+
+    def _build(self) -> keras.Model:
+        plan, data = self.plan, self.data
+        if self.builder is not None:
+            model = self.builder(data.input_shape, data.num_classes)
+            if hasattr(model, "class_names"):
+                model.class_names = data.class_names
+            return model
+        if self.start is not None:
+            return models.with_classes(self.start, data.class_names or data.num_classes, plan.freeze)
+
+        shared: dict[str, Any] = {"value_range": data.value_range, "class_names": data.class_names}
+        if plan.model == "feature_capsnet":
+            shared["num_features"] = plan.num_features
+        if plan.backbone:
+            backbone = named_backbone(plan.backbone, data.input_shape, data.value_range)
+            backbone.layers[-1].trainable = not plan.freeze
+            return models.from_backbone(backbone, data.num_classes, routings=plan.routings, **shared)
+        shared |= {"width": plan.width, "resize_to": plan.resize_to}
+        if plan.model == "cnn":
+            return CNN(data.input_shape, data.num_classes, **shared)
+        architecture = ARCHITECTURES[plan.model]
+        return architecture(data.input_shape, data.num_classes, routings=plan.routings, decoder=plan.decoder, **shared)
+
+    def _ensemble(self, out_dir: PathLike | None, overwrite: bool) -> Run:
+        """Each member is a run of its own, in a subfolder. More members extend an ensemble."""
+        team = Team()
+        folder = RunFolder(out_dir, team)
+        plan = settled(self.plan, len(self._splits["train"]), team.replicas)
+        identity = plan.part(*GROUPS[1:]) | {"data": fingerprint(self._splits), "ensemble": "several"}
+        with folder.locked():
+            folder.claim({key: v for key, v in identity.items() if key not in ("epochs", "from_model")}, overwrite)
+            if folder.path and (folder.path / f"member-{plan.ensemble + 1}").exists():
+                folder.refuse(f"more than {plan.ensemble} members")
+            runs = []
+            for index in range(plan.ensemble):
+                if self.verbose and team.writes:
+                    note(f"Member {index + 1} of {plan.ensemble}")
+                place = None if out_dir is None else Path(out_dir) / f"member-{index + 1}"
+                runs.append(self._member(plan.but(seed=plan.seed + index, ensemble=1), place, False))
+            folder.describe(plan.part(*GROUPS), self._splits)
+
+            model = team.alone(models.Ensemble, [run.model for run in runs], plan.ensemble_softmax)
+            metrics = {key: sum(run.metrics[key] for run in runs) for key in ("parameters", "seconds")}
+            for split, prefix in ((self.data.validation, "val"), (self.data.test, "test")):
+                if split:
+                    metrics |= reported(prefix, team.alone(hooks.score, model, split))
+            metrics["members"] = [run.metrics for run in runs]
+            if folder.path:
+                save_model(model, folder.path / "model.keras")
+                _files.write_json(folder.path / "metrics.json", metrics)
+        history = [{"member": number} | row for number, run in enumerate(runs, 1) for row in run.history]
+        return Run(model, metrics, history, folder.path)

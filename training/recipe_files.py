@@ -1,0 +1,48 @@
+"""Recipes as TOML files."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from keras_capsules import _checks
+from keras_capsules._recipe import Recipe
+from keras_capsules._types import PathLike
+from keras_capsules.data.tables import read_text
+
+SHIPPED = Path(__file__).with_name("recipes")
+FORMAT_VERSION = 1
+PATHS = ("data", "images", "from_model", "backbone", "class_names")  # settings that may name a file
+
+
+def list_recipes() -> list[str]:
+    """The names of the recipes in the package."""
+    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def read_settings(recipe: PathLike | None) -> dict[str, Any]:
+    """The settings in a recipe file, or in the shipped recipe of that name."""
+    if recipe is None:
+        return {}
+    path = Path(recipe).expanduser()
+    if not path.is_file():
+        if path.suffix or len(path.parts) > 1:
+            raise FileNotFoundError(f"There is no recipe file {path}.")
+        if str(recipe) not in list_recipes():
+            raise ValueError(f"There is no recipe {str(recipe)!r}. Did you mean {_checks.nearest(recipe, list_recipes())!r}?")
+        path = SHIPPED / f"{recipe}.toml"
+    try:
+        table = tomllib.loads(read_text(path))
+        table.pop("versions", None)  # a record of what made the run
+        if _checks.whole("format", table.pop("format", FORMAT_VERSION)) > FORMAT_VERSION:
+            raise ValueError("It was written by a newer keras-capsules. Upgrade to use it.")
+        settings = {"from_model" if key == "from" else key.replace("-", "_"): v for key, v in table.items()}
+        Recipe().but(**settings)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}. Text needs quotes; write paths in 'single' ones.") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    for key in PATHS:
+        if isinstance(value := settings.get(key), str) and os.path.exists(path.parent / value):
+            settings[key] = str(path.parent / value)
+    return settings

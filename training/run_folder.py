@@ -1,0 +1,167 @@
+"""A run's folder: its lock, its identity and its checkpoints."""
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import json
+import os
+import platform
+import re
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+import numpy as np
+import tomli_w
+
+import keras_capsules
+from keras_capsules import _files
+from keras_capsules._types import PathLike
+from keras_capsules.data import Split
+from keras_capsules.training import recipe_files
+from keras_capsules.training.devices import Team
+
+FORMAT_VERSION = 1
+PHASES = ("soft", "hard")
+_OURS = re.compile(
+    r"model\.keras|model-before-extension\.keras|metrics\.json|history\.csv|curves\.png|splits\.csv|inputs\.png"
+    r"|recipe\.toml|run\.json|checkpoints|member-\d+"
+)
+
+Arrays = list[np.ndarray]
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    """All that a run needs to go on after the last epoch in `history`."""
+
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    best_epoch: int = 0  # counted from 1, as in the history
+    stopped: bool = False  # a callback ended the phase
+    best: Arrays = dataclasses.field(default_factory=list)
+    variables: Arrays = dataclasses.field(default_factory=list)  # the model's, then the optimizer's
+
+    def done(self, phase: str) -> int:
+        return sum(row["phase"] == phase for row in self.history)
+
+
+def versions() -> dict[str, str]:
+    packages = ("keras", keras.backend.backend(), "numpy")
+    found = {name: importlib.import_module(name).__version__ for name in packages}
+    return {"keras_capsules": keras_capsules.__version__, "python": platform.python_version()} | found
+
+
+class RunFolder:
+    """With no path, or in a process other than the first, nothing is written."""
+
+    def __init__(self, path: PathLike | None, team: Team) -> None:
+        self.path = Path(path).expanduser() if path is not None and team.writes else None
+        self._team = team
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes out. The operating system frees the lock however this one ends."""
+        if self.path is None:
+            yield
+            return
+        if self.path.is_file():
+            raise ValueError(f"{self.path} is a file, but a run needs a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise ValueError(f"Another process is training in {self.path}. Wait, or choose another folder.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def claim(self, identity: Mapping[str, Any], overwrite: bool) -> None:
+        """Makes sure that the folder holds this run, or nothing that would be lost."""
+        if self.path is None:
+            return
+        identity = json.loads(json.dumps(identity, default=str))
+        record = self.path / "run.json"
+        ours = [path for path in self.path.iterdir() if _OURS.fullmatch(path.name)]
+        if overwrite:
+            for path in sorted(ours, key=lambda path: path == record):
+                if path.name != "recipe.toml":
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+        elif any(self.path.glob("**/checkpoints/[!.]*.npz")) or (self.path / "model.keras").exists():
+            stored = json.loads(record.read_text(encoding="utf-8")) if record.exists() else {}
+            if stored.get("format", 0) > FORMAT_VERSION:
+                raise ValueError(f"{self.path} was written by a newer keras-capsules. Upgrade to continue it.")
+            changes = [
+                f"other {key}" if key in ("data", "architecture") else f"{key} {old}, not {identity.get(key)}"
+                for key, old in stored.get("identity", {}).items()
+                if old != identity.get(key)
+            ]
+            if changes or not stored:
+                self.refuse("; ".join(changes) or "a model of unknown settings")
+        _files.write_json(record, {"format": FORMAT_VERSION, "identity": identity})
+
+    def refuse(self, difference: str) -> None:
+        raise ValueError(
+            f"{self.path} already holds a run with {difference}. Choose another folder, or replace that run "
+            "with --overwrite (overwrite=True)."
+        )
+
+    def describe(self, settings: Mapping[str, Any], splits: Mapping[str, Any]) -> None:
+        """Writes the recipe that repeats the run, and which input is in which split."""
+        if self.path is None:
+            return
+        table = {"format": recipe_files.FORMAT_VERSION}
+        for key, value in settings.items():
+            if key in recipe_files.PATHS and isinstance(value, str):
+                value = os.path.abspath(value) if os.path.exists(value) else value
+            elif key == "class_names" and value is not None:
+                value = {str(k): str(v) for k, v in value.items()} if hasattr(value, "items") else list(map(str, value))
+            elif key in ("data", "from_model"):  # objects in memory, which the caller passes again
+                continue
+            if value is not None:
+                table[key] = value
+        path = self.path / "recipe.toml"
+        text = tomli_w.dumps(table | {"versions": versions()})
+        if path.exists() and "[versions]" not in path.read_text(encoding="utf-8", errors="replace"):
+            path.replace(path.with_name("recipe-original.toml"))  # the user's own
+        _files.write_text(path, text)
+        own = {name: split for name, split in splits.items() if isinstance(split, Split)}
+        rows = ((item, name) for name, split in own.items() for item in split.names())
+        _files.write_csv(self.path / "splits.csv", ("input", "split"), rows)
+
+    def load(self, phase: str) -> Checkpoint | None:
+        path = self.path and self.path / "checkpoints" / f"{phase}.npz"
+        content = self._team.shared(path.read_bytes() if path and path.exists() else b"")
+        if not content:
+            return None
+        try:
+            with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+                lists = {
+                    kind: [archive[key] for key in archive.files if key.startswith(kind)]
+                    for kind in ("best", "variables")
+                }
+                return Checkpoint(**json.loads(str(archive["state"])), **lists)
+        except zipfile.BadZipFile as error:
+            raise ValueError(f"{path} is damaged ({error}). Delete it to repeat that phase.") from None
+
+    def save(self, phase: str, checkpoint: Checkpoint) -> None:
+        if self.path is None:
+            return
+        state = {key: getattr(checkpoint, key) for key in ("history", "best_epoch", "stopped")}
+        arrays = {f"{k}_{i}": a for k in ("best", "variables") for i, a in enumerate(getattr(checkpoint, k))}
+        (self.path / "checkpoints").mkdir(exist_ok=True)
+        with _files.replacing(self.path / "checkpoints" / f"{phase}.npz") as partial:
+            np.savez(partial, state=json.dumps(state), **arrays)
+
+    def drop_hard_phase(self) -> None:
+        """More soft epochs start the hard phase anew. The model that it gave is kept beside the new one."""
+        if self.path is not None:
+            with contextlib.suppress(FileNotFoundError):
+                (self.path / "model.keras").replace(self.path / "model-before-extension.keras")
+            (self.path / "checkpoints" / "hard.npz").unlink()
