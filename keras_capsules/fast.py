@@ -21,7 +21,7 @@ from keras_capsules import _xla, routing
 from keras_capsules._types import Tensor
 from keras_capsules.routing import EPSILON, widen
 
-CHUNK_VALUES = 16_384  # inputs x input_dim x outputs in a chunk: at batch 64, tensors of 4 MB
+CHUNK_VALUES = 12_288  # inputs x input_dim x outputs in a chunk: at batch 64, tensors of 3 MB
 FEW_VOTES = 400_000  # up to this many values, forming the votes is quicker
 
 
@@ -188,20 +188,25 @@ def conv_routing(
     capsules: Tensor, kernel: Tensor, strides: tuple[int, ...], padding: str, routings: int, bias: Tensor
 ) -> Tensor:
     """`route` on `conv_votes`, from each type's patches. Returns `(batch, positions, outputs, dim)`."""
-    types = capsules.shape[3]
-    *window, input_dim, outputs, dim = kernel.shape
+    *window, _, outputs, dim = kernel.shape
     patches = _patches(capsules, window, strides, padding)
-    positions = patches.shape[1]
-    w = ops.reshape(kernel, (-1, outputs, dim))
+    _, positions, types, size = patches.shape
+    patches = ops.reshape(patches, (-1, types, size))  # one row for each position of each input
+    w = ops.transpose(ops.reshape(kernel, (size, outputs, dim)), (1, 0, 2))
 
-    def weighted_sum(v: Tensor) -> Tensor:
-        logits = ops.einsum("bptq,bpjq->btpj", patches, ops.einsum("qjd,bpjd->bpjq", w, v))
-        couplings = _softmax(ops.reshape(logits, (-1, types, positions * outputs)))
-        couplings = ops.reshape(couplings, (-1, types, positions, outputs))
-        return ops.einsum("bpjq,qjd->bpjd", ops.einsum("btpj,bptq->bpjq", couplings, patches), w)
+    def weighted_sum(v: Tensor) -> Tensor:  # v is (outputs, rows, dim), and so is the result
+        pulled = ops.swapaxes(ops.matmul(v, ops.swapaxes(w, 1, 2)), 0, 1)
+        logits = widen(ops.matmul(patches, ops.swapaxes(pulled, 1, 2)))
+        logits = ops.reshape(logits, (-1, positions, types, outputs))
+        weights = ops.exp(logits - ops.stop_gradient(ops.max(logits, axis=(1, 3), keepdims=True)))
+        couplings = ops.cast(weights / ops.sum(weights, axis=(1, 3), keepdims=True), patches.dtype)
+        weighted = ops.matmul(ops.swapaxes(ops.reshape(couplings, (-1, types, outputs)), 1, 2), patches)
+        return ops.matmul(ops.swapaxes(weighted, 0, 1), w)
 
-    first = ops.einsum("bpq,qjd->bpjd", ops.sum(patches, axis=2) / (positions * outputs), w)
-    return _iterate(first, weighted_sum, routings, bias)
+    first = ops.matmul(ops.sum(patches, axis=1) / (positions * outputs), ops.reshape(kernel, (size, -1)))
+    first = ops.swapaxes(ops.reshape(first, (-1, outputs, dim)), 0, 1)
+    result = _iterate(first, weighted_sum, routings, bias[:, None])
+    return ops.reshape(ops.swapaxes(result, 0, 1), (-1, positions, outputs, dim))
 
 
 def _patches(capsules: Tensor, window: Sequence[int], strides: tuple[int, ...], padding: str) -> Tensor:

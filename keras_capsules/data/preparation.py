@@ -34,8 +34,12 @@ class Preparation:
             shape = (shape[0] or size[0], shape[1] or size[1], shape[2])
         return cls(shape, getattr(model, "value_range", None) or (0, 255), settings)
 
+    @property
+    def takes_pictures(self) -> bool:
+        return len(self.shape) == 3 and self.shape[2] in (1, 3)
+
     def check_takes_pictures(self) -> None:
-        if len(self.shape) != 3 or self.shape[2] not in (1, 3):
+        if not self.takes_pictures:
             raise ValueError(
                 f"Image files are grey or RGB, but the model's input has the shape {self.shape}. Give it arrays."
             )

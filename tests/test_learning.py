@@ -1,0 +1,70 @@
+"""The architectures learn with their defaults, plain `fit` and Adam."""
+
+import keras
+import numpy as np
+import pytest
+from helpers import ARCHITECTURES, patterns
+
+import keras_capsules as kc
+
+
+class Enough(keras.callbacks.Callback):
+    def __init__(self, target):
+        super().__init__()
+        self.target = target
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.stop_training = logs["val_accuracy"] >= self.target
+
+
+def fitted(model, x, y, test, epochs, target):
+    """The test accuracy after `epochs`, or as soon as it reaches `target`."""
+    model.compile(optimizer="adam", loss=kc.losses.MarginLoss(), metrics=["accuracy"])
+    parts = np.array_split(np.arange(len(x)), max(1, len(x) // 640)) if epochs == 1 else [slice(None)]
+    for part in parts:
+        history = model.fit(x[part], y[part], epochs=epochs, validation_data=test, callbacks=[Enough(target)], verbose=0)
+        accuracy = history.history["val_accuracy"][-1]
+        if accuracy >= target:
+            break
+    print(f"{model.name}: {accuracy:.3f} after {int(model.optimizer.iterations.numpy())} steps")
+    return accuracy
+
+
+def learns_in_200_steps(architecture, classes, channels, white):
+    shape = (20, 20, channels)
+    x, y = patterns(200 * 32, classes, shape, white)
+    test = patterns(200, classes, shape, white, seed=1)
+    return fitted(architecture(shape, classes, width=0.25), x, y, test, 1, 0.9) >= 0.9
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_learns_colour_on_white(architecture):
+    assert learns_in_200_steps(architecture, 10, 3, white=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("classes", [2, 10, 50, 199])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_learns_for_every_seed(architecture, classes, seed):
+    keras.utils.set_random_seed(seed)
+    look = (seed + [2, 10, 50, 199].index(classes)) % 4  # grey or colour, on black or on white
+    assert learns_in_200_steps(architecture, classes, (1, 3)[look // 2], white=look % 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_learns_omniglot_in_6_epochs(architecture, shared):
+    data = np.load(shared / "data" / "omniglot-199.npz")
+    order = np.random.default_rng(0).permutation(len(data["y_train"]))
+    model = architecture((32, 32, 1), 199, width=0.25)
+    test = (data["x_test"], data["y_test"])
+    assert fitted(model, data["x_train"][order], data["y_train"][order], test, 6, 0.3) >= 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_full_width_learns_fashion_mnist_within_10000_images(architecture):
+    data = kc.data.load("sample")  # its 5,600 images, seen once at most
+    test = (data.test.inputs(), data.test.labels)
+    assert fitted(architecture((28, 28, 1), 10), data.train.inputs(), data.train.labels, test, 1, 0.7) >= 0.7

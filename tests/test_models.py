@@ -1,0 +1,206 @@
+import warnings
+
+import keras
+import numpy as np
+import pytest
+from helpers import ARCHITECTURES, TINY, needs_tensorflow, numpy, patterns, python, small_model
+
+import keras_capsules as kc
+
+M = kc.models
+every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+
+
+def compiled(model, optimizer="adam", **kwargs):
+    model.compile(optimizer, kc.losses.MarginLoss(), metrics=["accuracy"], **kwargs)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("architecture", "shape", "classes", "count"),
+    [
+        (M.CapsNet, (28, 28, 1), 10, 8_215_568),
+        (M.DeepCaps, (28, 28, 1), 10, 8_500_625),
+        (M.DeepCaps, (64, 64, 3), 10, 13_427_283),
+        (M.DeepCaps, (64, 64, 3), 100, 72_412_563),
+        (M.DLCapsNet, (28, 28, 1), 10, 6_512_657),
+        (M.DLCapsNet, (64, 64, 3), 10, 7_188_819),
+        (M.DLCapsNet, (64, 64, 3), 100, 11_615_379),
+    ],
+)
+def test_parameter_counts(architecture, shape, classes, count):
+    assert architecture(shape, classes).count_params() == count + 2 * shape[2]  # a mean and a variance per channel
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Each architecture after one epoch of 103 images: the model, its first weights, and its file."""
+    folder, (x, y), result = tmp_path_factory.mktemp("models"), patterns(103, 3), {}
+    for architecture in ARCHITECTURES:
+        keras.utils.set_random_seed(0)
+        model = compiled(architecture((20, 20, 1), 3, width=TINY, routings=2, class_names=["a", "ক", "c"]))
+        before = [numpy(weight) for weight in model.trainable_weights]
+        model.fit(x, y, batch_size=32, verbose=0)
+        model.save(folder / f"{model.name}.keras")
+        result[architecture] = model, before, folder / f"{model.name}.keras"
+    return result
+
+
+@every_architecture
+def test_every_weight_learns(architecture, trained):
+    model, before, _ = trained[architecture]
+    assert model.decoder is not None
+    assert [w.path for w, old in zip(model.trainable_weights, before) if (numpy(w) == old).all()] == []
+
+
+@every_architecture
+def test_an_output_does_not_depend_on_its_batch(architecture, trained):
+    model, (x, _) = trained[architecture][0], patterns(64, 3)
+    whole = model.predict(x, batch_size=64, verbose=0)
+    assert whole.shape == (64, 3)
+    for size in (1, 7):
+        np.testing.assert_allclose(model.predict(x[:14], batch_size=size, verbose=0), whole[:14], atol=1e-5)
+
+
+def test_a_new_process_loads_and_predicts_the_same(trained, tmp_path):
+    x, _ = patterns(4, 3)
+    np.save(tmp_path / "x.npy", x)
+    script = """
+import sys, keras, keras_capsules, numpy as np
+models = [keras.saving.load_model(path, safe_mode=True) for path in sys.argv[1:]]
+assert all(model.class_names == ["a", "\\u0995", "c"] and model.value_range == (0, 255) for model in models)
+np.save("scores.npy", [model(np.load("x.npy")) for model in models])
+"""
+    python("-c", script, *(path for _, _, path in trained.values()), cwd=tmp_path)
+    np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), [numpy(m(x)) for m, _, _ in trained.values()], atol=1e-6)
+
+
+def test_a_loaded_model_goes_on_training_its_decoder(trained):
+    model = keras.saving.load_model(trained[M.CapsNet][2])
+    before = model.decoder.get_weights()[0]
+    model.train_on_batch(*patterns(8, 3))
+    assert (model.decoder.get_weights()[0] != before).any()
+
+
+@every_architecture
+@pytest.mark.parametrize("shape", [(40, 101, 1), (33, 47, 5), (9, 9, 103)])
+def test_any_shape_builds_and_reconstructs(architecture, shape):
+    if shape[0] < 17 and architecture in (M.CapsNet, M.FeatureCapsNet):
+        with pytest.raises(ValueError, match="at least 17x17"):
+            architecture(shape, 3)
+        model = architecture(shape, 3, width=TINY, resize_to=18)
+    else:
+        model = architecture(shape, 3, width=TINY, routings=1)
+    assert model.reconstruct(patterns(2, 2, shape)[0]).shape == (2, *shape)
+
+
+def test_the_loss_adds_the_reconstruction_of_the_true_class():
+    model, (x, y) = compiled(small_model()), patterns(6, 3)
+    margin = numpy(kc.losses.MarginLoss(reduction=None)(y, model(x)))
+    drawn = numpy(model.layers[-1].decode(keras.ops.array(model.capsules(x)), y))
+    each = margin + 0.4 * np.mean((drawn - x / 255) ** 2, axis=(1, 2, 3))
+    weights = np.arange(6, dtype="float32")
+    assert model.evaluate(x, y, verbose=0)[0] == pytest.approx(each.mean(), rel=1e-4)
+    assert model.evaluate(x, np.eye(3)[y], sample_weight=weights, verbose=0)[0] == pytest.approx((each * weights).mean(), rel=1e-4)
+
+
+def test_value_range_only_changes_the_scale():
+    x, _ = patterns(3, 3)
+    usual, unit = (M.CapsNet((20, 20, 1), 3, width=TINY, value_range=limits) for limits in ((0, 255), (-1, 1)))
+    unit.set_weights(usual.get_weights())
+    np.testing.assert_allclose(numpy(unit(x / 127.5 - 1)), numpy(usual(x)), atol=1e-5)
+
+
+class Stream(keras.utils.PyDataset):
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        return patterns(16, 3, seed=index)
+
+
+def as_dataset():
+    import tensorflow as tf
+
+    x, y = patterns(320, 3)
+    return tf.data.Dataset.from_tensor_slices((x[..., 0], y)).batch(16)
+
+
+@pytest.mark.parametrize("source", [Stream, pytest.param(as_dataset, marks=needs_tensorflow)])
+def test_fit_takes_streams(source):
+    model = compiled(small_model())
+    assert model.fit(source(), epochs=3, verbose=0).history["accuracy"][-1] > 0.9
+
+
+@pytest.mark.parametrize(("policy", "jit"), [("mixed_float16", False), ("mixed_bfloat16", True)])
+def test_a_whole_model_trains_in_mixed_precision(policy, jit):
+    keras.config.set_dtype_policy(policy)
+    model = M.DLCapsNet((8, 8, 1), 3, width=TINY, routings=2, resize_to=12)
+    x, y = patterns(8, 3, (8, 8, 1))
+    compiled(model, jit_compile=jit or keras.backend.backend() == "jax")
+    losses = [model.train_on_batch(x, y)[0] for _ in range(8)]
+    assert losses[-1] < losses[0] and keras.backend.standardize_dtype(model(x).dtype) == "float32"
+
+
+def test_multi_hot_labels_raise_two_classes():
+    x, y = patterns(600, 4)
+    both, labels = np.maximum(x[:300], x[300:]), np.maximum(np.eye(4)[y[:300]], np.eye(4)[y[300:]])
+    model = compiled(small_model(4), keras.optimizers.Adam(0.01))
+    model.fit(both, labels, epochs=10, verbose=0)
+    assert ((model.predict(both, verbose=0) > 0.5) == labels).all(axis=1).mean() > 0.9
+
+
+def test_nesting_says_that_the_decoder_is_not_trained():
+    with pytest.warns(UserWarning, match="trains no decoder"):
+        small_model()(keras.Input((20, 20, 1)))
+
+
+def test_a_model_too_large_for_memory_warns_before_it_allocates():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*GiB")
+        with pytest.raises(UserWarning, match=r"weights, needs about [\d,.]+ GiB.*Use smaller images"):
+            M.CapsNet((1024, 1024, 3), 1000)
+
+
+@pytest.mark.parametrize("softmax", [False, True])
+def test_an_ensemble_averages_saves_and_loads(softmax, tmp_path):
+    members, (x, _) = [small_model(class_names="abc") for _ in range(3)], patterns(5, 3)
+    scores = [numpy(keras.ops.softmax(member(x)) if softmax else member(x)) for member in members]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*decoder")
+        M.Ensemble(members, softmax).save(tmp_path / "e.keras")
+        loaded = keras.saving.load_model(tmp_path / "e.keras")
+    np.testing.assert_allclose(loaded.predict(x, verbose=0), np.mean(scores, axis=0), atol=1e-6)
+    assert loaded.class_names == ["a", "b", "c"] and loaded.value_range == (0, 255)
+    with pytest.raises(ValueError, match="must agree in class_names"):
+        M.Ensemble([members[0], small_model(class_names="cba")])
+
+
+@every_architecture
+@pytest.mark.parametrize("classes", [["x", "y", "z"], 5])
+def test_new_classes_keep_the_other_weights(architecture, classes, trained):
+    model = trained[architecture][0]
+    copy = M.with_classes(model, classes, freeze=True)
+    changed = {n.path for n, o in zip(copy.weights, model.weights) if n.shape != o.shape or (numpy(n) != numpy(o)).any()}
+    assert changed == {weight.path for weight in copy.trainable_weights}
+    assert len(changed) == {M.CapsNet: 3, M.FeatureCapsNet: 2}.get(architecture, 3)
+    assert copy.output_shape[-1] == (5 if classes == 5 else 3) and copy.class_names == (None if classes == 5 else classes)
+    assert copy.reconstruct(patterns(2, 2)[0]).shape == (2, 20, 20, 1)
+    assert len(M.with_classes(copy, 4).trainable_weights) == len(model.trainable_weights)
+
+
+def test_the_same_classes_keep_all_weights(trained):
+    model, (x, _) = trained[M.CapsNet][0], patterns(2, 2)
+    np.testing.assert_array_equal(numpy(M.with_classes(model, model.class_names)(x)), numpy(model(x)))
+
+
+def test_capsules_and_couplings_of_any_layer(trained):
+    model, (x, _) = trained[M.DLCapsNet][0], patterns(35, 3)
+    np.testing.assert_allclose(np.linalg.norm(model.capsules(x), axis=-1), numpy(model(x)), atol=1e-5)
+    assert model.capsules(x, "cell_1_entry").shape == (35, 10, 10, 2, 4)
+    assert [level.shape for level in model.capsules(x, "mlce")] == [(35, 9, 16), (35, 4, 32)]
+    couplings = model.couplings(x)
+    assert couplings.shape == (35, 2, 13, 3) and np.allclose(couplings[:, 0], 1 / 3) and couplings[:, 1].std() > 0
+    np.testing.assert_allclose(model.couplings(x, "mlce_low_cell_skip").sum(axis=(3, 4, 5)), 1, atol=1e-5)
+    with pytest.raises(ValueError, match="Did you mean 'cell_2'"):
+        model.capsules(x, "cell2")
