@@ -112,7 +112,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return getattr(_commands, arguments.command)(arguments) or 0
     except KeyboardInterrupt:
         resumes = arguments.command in ("train", "compare")
-        print("Interrupted." + resumes * " The same command resumes after the last whole epoch.", file=sys.stderr)
+        print(
+            "Interrupted." + resumes * " The same command resumes after the last whole epoch.",
+            file=sys.stderr,
+        )
         return 130
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -31,7 +31,6 @@ def choice(name: str, value: Any, valid: Iterable[str]) -> str:
     valid = list(valid)
     if value not in valid:
         raise ValueError(
-            f"{name} must be one of {', '.join(valid)}, but is {value!r}. "
-            f"Did you mean {nearest(value, valid)!r}?"
+            f"{name} must be one of {', '.join(valid)}, but is {value!r}. Did you mean {nearest(value, valid)!r}?"
         )
     return value

@@ -59,7 +59,9 @@ def train(arguments: Namespace) -> None:
         return _print_json(run.metrics)
     for prefix, title in (("val", "Validation"), ("test", "Test")):
         if f"{prefix}_accuracy" in run.metrics:
-            accuracy, balanced, count = (run.metrics[f"{prefix}_{k}"] for k in ("accuracy", "balanced_accuracy", "count"))
+            accuracy, balanced, count = (
+                run.metrics[f"{prefix}_{k}"] for k in ("accuracy", "balanced_accuracy", "count")
+            )
             print(f"{title} accuracy: {accuracy:.4f} (balanced {balanced:.4f}) on {count:,} images")
     print(f"Model: {out / 'model.keras'}")
 
@@ -110,7 +112,12 @@ def predict(arguments: Namespace) -> int:
     elif not arguments.csv:
         lines = []
         for result in results:
-            best = result.get("top") or [{"label": ", ".join(result.get("labels", [result["label"]])) or None, "score": result["score"]}]
+            best = result.get("top") or [
+                {
+                    "label": ", ".join(result.get("labels", [result["label"]])) or None,
+                    "score": result["score"],
+                }
+            ]
             lines.append([result["path"], *(cell for entry in best for cell in (entry["label"], entry["score"]))])
         _print_table(lines)
     if arguments.show_input and results:
@@ -132,7 +139,8 @@ def inspect(arguments: Namespace) -> None:
     print()
     _print_table(layer_rows(model))
     if arguments.data:
-        print(f"\nReport: {kc.write_report(model, arguments.data, arguments.out, **_settings(arguments, 'model', 'data'))}")
+        page = kc.write_report(model, arguments.data, arguments.out, **_settings(arguments, "model", "data"))
+        print(f"\nReport: {page}")
 
 
 def compare(arguments: Namespace) -> None:

@@ -44,5 +44,8 @@ def write_rows(file: Any, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
         write_rows(file, header, rows)

@@ -92,16 +92,38 @@ def _setting(default: Any, check: Check, parse: Any, group: str, text: str) -> A
 class Recipe:
     """Checked settings. None stands for a choice that is made from the data."""
 
-    data: Any = _setting("sample", _anything, str, "data", "a folder, CSV, .npz, IDX files, a TensorFlow Datasets name, or 'sample'")
-    image_size: Any = _setting(None, _size, str, "data", "SIZE or HEIGHTxWIDTH; by default the images' own, up to the pixels of 64x64")
-    class_names: Any = _setting(None, _anything, str, "data", "new names: a=cat,b=dog, or cat,dog in sorted order, or a file of either")
+    data: Any = _setting(
+        "sample",
+        _anything,
+        str,
+        "data",
+        "a folder, CSV, .npz, IDX files, a TensorFlow Datasets name, or 'sample'",
+    )
+    image_size: Any = _setting(
+        None,
+        _size,
+        str,
+        "data",
+        "SIZE or HEIGHTxWIDTH; by default the images' own, up to the pixels of 64x64",
+    )
+    class_names: Any = _setting(
+        None,
+        _anything,
+        str,
+        "data",
+        "new names: a=cat,b=dog, or cat,dog in sorted order, or a file of either",
+    )
     file_column: Any = _setting(None, _text, str, "data", "the CSV's column of file names")
     label_column: Any = _setting(None, _text, str, "data", "the CSV's column of labels")
-    group_column: Any = _setting(None, _text, str, "data", "the CSV's column of groups, such as patients, that stay within one split")
+    group_column: Any = _setting(
+        None, _text, str, "data", "the CSV's column of groups, such as patients, that stay within one split"
+    )
     label_separator: Any = _setting(None, _text, str, "data", "what separates several labels in one cell; by default |")
     images: Any = _setting(None, _text, str, "data", "the folder of the CSV's images, if not beside or below it")
     skip_unreadable: bool = _setting(False, _switch, bool, "data", "name unreadable images and go on without them")
-    test_fraction: float = _setting(0.0, _real(0, 0.5), float, "data", "the share to hold out for testing, if the data has no test split")
+    test_fraction: float = _setting(
+        0.0, _real(0, 0.5), float, "data", "the share to hold out for testing, if the data has no test split"
+    )
 
     model: str = _setting("dl_capsnet", _one_of(*MODELS), str, "model", ", ".join(MODELS))
     width: float = _setting(0.25, _real(0, 16, True), float, "model", "1.0 is the paper's size")
@@ -110,29 +132,81 @@ class Recipe:
     decoder: bool = _setting(True, _switch, bool, "model", "learn to reconstruct the images too")
     resize_to: Any = _setting(None, _size, str, "model", "SIZE or HEIGHTxWIDTH to which the model enlarges its input")
     from_model: Any = _setting(None, _anything, str, "model", "fine-tune this .keras file or pretrained model")
-    backbone: Any = _setting(None, _text, str, "model", "put capsules on a keras.applications name, an hf:// preset or a .keras file")
-    freeze: bool = _setting(False, _switch, bool, "model", "do not train the weights that come from --from or --backbone")
+    backbone: Any = _setting(
+        None,
+        _text,
+        str,
+        "model",
+        "put capsules on a keras.applications name, an hf:// preset or a .keras file",
+    )
+    freeze: bool = _setting(
+        False, _switch, bool, "model", "do not train the weights that come from --from or --backbone"
+    )
     ensemble: int = _setting(1, _whole(1, 100), int, "model", "train this many members, with consecutive seeds")
-    ensemble_softmax: bool = _setting(False, _switch, bool, "model", "apply a softmax to each member's scores before averaging")
+    ensemble_softmax: bool = _setting(
+        False, _switch, bool, "model", "apply a softmax to each member's scores before averaging"
+    )
 
     epochs: Any = _setting(None, _epochs, str, "training", "SOFT,HARD; by default 10 to 40 in all, more for less data")
     batch_size: Any = _setting(None, _whole(1), int, "training", "by default 16 to 128, more for more data")
-    learning_rate: Any = _setting(None, _real(0, math.inf, True), float, "training", "Adam's highest rate; by default 0.002 under the cosine schedule, else 0.001")
-    schedule: str = _setting("cosine", _one_of("cosine", "exponential", "constant"), str, "training", "cosine, exponential (the papers' 0.96 an epoch) or constant")
+    learning_rate: Any = _setting(
+        None,
+        _real(0, math.inf, True),
+        float,
+        "training",
+        "Adam's highest rate; by default 0.002 under the cosine schedule, else 0.001",
+    )
+    schedule: str = _setting(
+        "cosine",
+        _one_of("cosine", "exponential", "constant"),
+        str,
+        "training",
+        "cosine, exponential (the papers' 0.96 an epoch) or constant",
+    )
     weight_decay: float = _setting(0.0, _real(0, 10), float, "training", "decoupled weight decay of the kernels")
-    loss: Any = _setting(None, _one_of("margin", "soft_margin", "cross_entropy"), str, "training", "margin, soft_margin (never tightened) or cross_entropy (the default for cnn)")
+    loss: Any = _setting(
+        None,
+        _one_of("margin", "soft_margin", "cross_entropy"),
+        str,
+        "training",
+        "margin, soft_margin (never tightened) or cross_entropy (the default for cnn)",
+    )
     class_weight: Any = _setting("none", _class_weight, str, "training", "none, or balanced to weigh rare classes up")
-    monitor: str = _setting("accuracy", _one_of(*MONITORS), str, "training", f"the validation score that picks the checkpoint: {', '.join(MONITORS)}")
-    validation_fraction: float = _setting(0.1, _real(0, 0.5), float, "training", "the share to hold out, if the data has no validation split")
-    mixed_precision: bool = _setting(False, _switch, bool, "training", "compute in float16 on a GPU, or bfloat16 on a CPU")
-    seed: int = _setting(0, _whole(0, 2**31), int, "training", "of the weights, the order and the augmentation, not of the splits")
+    monitor: str = _setting(
+        "accuracy",
+        _one_of(*MONITORS),
+        str,
+        "training",
+        f"the validation score that picks the checkpoint: {', '.join(MONITORS)}",
+    )
+    validation_fraction: float = _setting(
+        0.1, _real(0, 0.5), float, "training", "the share to hold out, if the data has no validation split"
+    )
+    mixed_precision: bool = _setting(
+        False, _switch, bool, "training", "compute in float16 on a GPU, or bfloat16 on a CPU"
+    )
+    seed: int = _setting(
+        0,
+        _whole(0, 2**31),
+        int,
+        "training",
+        "of the weights, the order and the augmentation, not of the splits",
+    )
 
     shift: float = _setting(0.05, _real(0, 0.5), float, "augmentation", "the largest shift, as a share of the image")
     rotation: float = _setting(0.0, _real(0, 180), float, "augmentation", "the largest rotation, in degrees")
     zoom: float = _setting(0.0, _real(0, 0.9), float, "augmentation", "the largest change of size, as a share")
     shear: float = _setting(0.0, _real(0, 60), float, "augmentation", "the largest shear, in degrees")
-    flip: str = _setting("none", _one_of("none", "horizontal", "vertical", "both"), str, "augmentation", "none, horizontal, vertical or both")
-    erasing: float = _setting(0.0, _real(0, 1), float, "augmentation", "the share of images that get a rectangle erased")
+    flip: str = _setting(
+        "none",
+        _one_of("none", "horizontal", "vertical", "both"),
+        str,
+        "augmentation",
+        "none, horizontal, vertical or both",
+    )
+    erasing: float = _setting(
+        0.0, _real(0, 1), float, "augmentation", "the share of images that get a rectangle erased"
+    )
 
     def but(self, **settings: Any) -> "Recipe":
         """This recipe with other values for some settings. None leaves a setting as it is."""

@@ -68,7 +68,5 @@ def sweep(
         total = tf.ensure_shape(total + term, start.shape)
         return index + 1, total, [stack.write(index, x) for stack, x in zip(stacks, others)]
 
-    _, total, stacks = tf.while_loop(
-        lambda index, *_: index < count, body, (1, start, stacks), parallel_iterations=2
-    )
+    _, total, stacks = tf.while_loop(lambda index, *_: index < count, body, (1, start, stacks), parallel_iterations=2)
     return total, [stack.stack() for stack in stacks]

@@ -167,9 +167,7 @@ def _softmax(logits: Tensor) -> Tensor:
     return ops.cast(ops.softmax(widen(logits)), logits.dtype) if logits.shape[-1] != 1 else logits * 0 + 1
 
 
-def shared_routing(
-    levels: Sequence[tuple[Tensor, Tensor]], routings: int, bias: Tensor, scale: Tensor
-) -> Tensor:
+def shared_routing(levels: Sequence[tuple[Tensor, Tensor]], routings: int, bias: Tensor, scale: Tensor) -> Tensor:
     """`route` on the joined `shared_votes` of each `(capsules, kernel)`. `scale` is `(batch, 1, 1)`."""
 
     def weighted_sum(v: Tensor, u: Tensor, w: Tensor) -> Tensor:

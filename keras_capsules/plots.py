@@ -225,18 +225,30 @@ def worst_mistakes(model: Any, x: Any, y: Any, count: int = 16) -> Figure:
             true, said = (", ".join(names[row]) or "none" for row in (labels[index] > 0, scores[index] > 0.5))
         else:
             true, said = names[labels[index]], names[scores[index].argmax()]
-        axes.set_title(f"is {_short(true, 16)}\nsaid {_short(said, 16)}\n{scores[index].max():.2f}", fontsize=9, **AS_TYPED)
+        axes.set_title(
+            f"is {_short(true, 16)}\nsaid {_short(said, 16)}\n{scores[index].max():.2f}",
+            fontsize=9,
+            **AS_TYPED,
+        )
     return figure
 
 
 def robustness(rows: Sequence[Mapping[str, Any]]) -> Figure:
     """Accuracy under each growing change, from `evaluate(..., robustness=True)["robustness"]`."""
-    units = {"rotation": "degrees", "shift": "share of the image", "scale": "share of the size", "shear": "degrees"}
+    units = {
+        "rotation": "degrees",
+        "shift": "share of the image",
+        "scale": "share of the size",
+        "shear": "degrees",
+    }
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     panels = figure.subplots(1, len(units), sharey=True)
     for axes, (change, unit) in zip(panels, units.items()):
         own = [row for row in rows if row["change"] in ("none", change)]
-        for key, label, line in (("accuracy", "as trained", "o-"), ("accuracy_one_iteration", "one iteration", "x--")):
+        for key, label, line in (
+            ("accuracy", "as trained", "o-"),
+            ("accuracy_one_iteration", "one iteration", "x--"),
+        ):
             if own[0][key] is not None:
                 axes.plot([row["amount"] for row in own], [row[key] for row in own], line, label=label)
         axes.set(title=change, xlabel=unit, ylim=(0, 1.02))

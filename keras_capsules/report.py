@@ -45,8 +45,11 @@ def facts(model: Any) -> dict[str, str]:
         "Model": model.name,
         "Input": " x ".join(str(size or "any") for size in model.input_shape[1:]) + pixels,
         "Classes": f"{model.output_shape[-1]}" + (f": {some(names, most=10)}" if names else ", unnamed"),
-        "Parameters": f"{model.count_params():,}" + (f" ({decoder.count_params():,} in the decoder)" if decoder else ""),
-        "Image files": f"cropped to the character, as {settings['ink']} ink" if "ink" in settings else "stretched to fit",
+        "Parameters": f"{model.count_params():,}"
+        + (f" ({decoder.count_params():,} in the decoder)" if decoder else ""),
+        "Image files": f"cropped to the character, as {settings['ink']} ink"
+        if "ink" in settings
+        else "stretched to fit",
     }
 
 
@@ -88,7 +91,7 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
     yield (
         "Scores by class",
         _table([["class", "inputs", "precision", "recall", "F1", "AUC"], *(list(r.values()) for r in per_class)]),
-        "The weakest class comes first. Low recall means that its inputs are missed; low precision, that it takes others'.",
+        "The weakest class comes first. Low recall: its inputs are missed. Low precision: it takes others' inputs.",
     )
     if labels.ndim == 1:
         yield (
@@ -138,13 +141,23 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
     rows = robustness.measure(model, split)
     plain, cut = rows[0]["accuracy"], rows[0]["accuracy_one_iteration"]
     text = f"On {min(len(split), robustness.MOST_IMAGES):,} unchanged inputs the accuracy is {plain:.1%}"
-    text += "." if cut is None else f", and {cut:.1%} with routing cut to one iteration, which leaves couplings uniform."
+    text += (
+        "." if cut is None else f", and {cut:.1%} with routing cut to one iteration, which leaves couplings uniform."
+    )
     if is_image:
         reading = " Each image is then changed by the amount shown; the flatter a line, the more robust the model."
-        yield "Affine changes" if cut is None else "Does routing help?", plots.robustness(rows), text + reading
+        yield (
+            "Affine changes" if cut is None else "Does routing help?",
+            plots.robustness(rows),
+            text + reading,
+        )
     elif cut is not None:
         yield "Does routing help?", "", text
-    yield "Layers", _table(layer_rows(model)), "Capsule outputs end in the number of capsules and their dimension."
+    yield (
+        "Layers",
+        _table(layer_rows(model)),
+        "Capsule outputs end in the number of capsules and their dimension.",
+    )
 
 
 def write_report(model: Any, source: Any, out_dir: PathLike, **options: Any) -> Path:
@@ -156,7 +169,12 @@ def write_report(model: Any, source: Any, out_dir: PathLike, **options: Any) -> 
     split, which = scored_split(model, source, **options)
     scores = _metrics.scores_of(model, split.batches(_metrics.batch_size_for(split._shape)))
     result = _metrics.summary(split.labels, scores, plots._names(model))
-    titles = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
+    titles = {
+        "accuracy": "accuracy",
+        "balanced_accuracy": "balanced accuracy",
+        "macro_f1": "macro-F1",
+        "auc": "AUC",
+    }
     tiles = "".join(f"<div><b>{result[k]:.2%}</b>{title}</div>" for k, title in titles.items() if result[k] is not None)
     scope = "the test split" if which == "test" else "the whole source, which has no test split"
     name = html.escape(model.name)

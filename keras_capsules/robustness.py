@@ -54,7 +54,10 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
         for amount in amounts:
             row: dict[str, Any] = {"change": change, "amount": amount}
             for key, variant in models.items():
-                random, batches = np.random.default_rng(0), split.batches(_metrics.batch_size_for(split._shape))
+                random, batches = (
+                    np.random.default_rng(0),
+                    split.batches(_metrics.batch_size_for(split._shape)),
+                )
                 changed = (_changed(batch, change, amount, random) for batch in batches)
                 row[key] = variant and _metrics.accuracy(split.labels, _metrics.scores_of(variant, changed))
             rows.append(row)

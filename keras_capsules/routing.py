@@ -29,9 +29,7 @@ def squash(s: Tensor) -> Tensor:
     return ops.cast(wide * (ops.sqrt(square + EPSILON) / (1 + square)), s.dtype)
 
 
-def route(
-    votes: Tensor, routings: int, bias: Tensor = None, scale: Tensor = 1.0
-) -> tuple[Tensor, list[Tensor]]:
+def route(votes: Tensor, routings: int, bias: Tensor = None, scale: Tensor = 1.0) -> tuple[Tensor, list[Tensor]]:
     """Routing by agreement (Sabour et al., 2017). Gradients flow through every iteration.
 
     Args:

@@ -191,7 +191,7 @@ class CapsuleModel(keras.Model):
             low, high = scaling.value_range
             images = ops.reshape(images, (-1, *scaling.output.shape[1:]))
             images = ops.image.resize(images, self.input_shape[1:3], data_format="channels_last")
-            images = low + (high - low) * ops.clip(images, 0, 1)
+            images = low + (high - low) * images
         return ops.convert_to_numpy(images)
 
     def reconstruct(self, x: Any, labels: Any = None) -> np.ndarray:

@@ -52,7 +52,9 @@ def with_classes(model: CapsuleModel, classes: int | Sequence[str], freeze: bool
             if config["decoder"] and not config["class_independent"]:  # it is built again for its new input
                 decoder = config["decoder"]
                 decoder["config"].pop("build_input_shape", None)
-                decoder["config"]["layers"] = [x for x in decoder["config"]["layers"] if x["class_name"] != "InputLayer"]
+                decoder["config"]["layers"] = [
+                    x for x in decoder["config"]["layers"] if x["class_name"] != "InputLayer"
+                ]
                 for layer in (decoder, *decoder["config"]["layers"]):
                     layer.pop("build_config", None)
 

@@ -26,9 +26,7 @@ def image_input(
 ) -> tuple[Tensor, Tensor]:
     """A model's input, and its pixels standardized. Capsules die on the constant of a white background."""
     if not isinstance(input_shape, (list, tuple)) or len(input_shape) != 3:
-        raise ValueError(
-            f"input_shape must be (height, width, channels), such as (28, 28, 1), but is {input_shape!r}."
-        )
+        raise ValueError(f"input_shape must be (height, width, channels), such as (28, 28, 1), but is {input_shape!r}.")
     images = keras.Input(_checks.sizes("Each size in input_shape", input_shape, 3), name="images")
     pixels = PixelScaling(value_range, resize_to, dtype="float32", name="pixels")(images)
     standardize = layers.BatchNormalization(

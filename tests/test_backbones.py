@@ -15,7 +15,6 @@ def fits(model, x, y, epochs):
 
 def test_a_head_trains_at_224_pixels_with_200_classes():
     backbone = keras.applications.MobileNet(input_shape=(224, 224, 3), alpha=0.25, include_top=False, weights=None)
-    backbone.trainable = False
     model = kc.models.from_backbone(backbone, num_classes=200)
     assert model.count_params() - backbone.count_params() < 1_000_000 and model.decoder is None
     losses = fits(model, *patterns(4, 4, (224, 224, 3)), 4)["loss"]
@@ -51,7 +50,9 @@ def test_a_pooled_backbone_is_refused():
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("family", [keras.applications.resnet, keras.applications.densenet, keras.applications.mobilenet])
+@pytest.mark.parametrize(
+    "family", [keras.applications.resnet, keras.applications.densenet, keras.applications.mobilenet]
+)
 def test_a_named_backbone_gets_its_own_scaling(family, channels, monkeypatch):
     identity = keras.Sequential([keras.Input((8, 8, 3)), layers.Identity()])
     monkeypatch.setattr(backbones, "_application", lambda *_: (identity, family.preprocess_input))

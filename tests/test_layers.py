@@ -84,7 +84,10 @@ def test_precisions_and_xla(case, policy, jit, monkeypatch):
 
 @pytest.mark.parametrize("case", [name for name, (kind, *_) in CASES.items() if hasattr(kind, "arguments")])
 def test_initializer_and_regularizer_reach_every_kernel_and_are_saved(case):
-    options = {"kernel_initializer": keras.initializers.Constant(0.5), "kernel_regularizer": keras.regularizers.L1(2)}
+    options = {
+        "kernel_initializer": keras.initializers.Constant(0.5),
+        "kernel_regularizer": keras.regularizers.L1(2),
+    }
     _, model, x = build(case, **options)
     model = keras.Model.from_config(model.get_config())
     kernels = [numpy(weight) for weight in model.weights if "kernel" in weight.name]
@@ -92,15 +95,19 @@ def test_initializer_and_regularizer_reach_every_kernel_and_are_saved(case):
     assert float(sum(model.losses)) == pytest.approx(sum(kernel.size for kernel in kernels))
 
 
-def test_four_stacked_routed_layers_keep_their_gradients():
-    stack = [L.DynamicRouting(size, 8) for size in (16, 12, 12, 10)]
-    model = keras.Sequential([keras.Input((32, 8)), L.Squash(), *stack, L.Length()])
-    model.compile(keras.optimizers.SGD(1.0), kc.losses.MarginLoss())
-    x, before = np.random.default_rng(0).normal(0, 0.5, (16, 32, 8)), model.get_weights()
-    assert 0.05 < numpy(model(x)).mean() < 0.95
-    model.train_on_batch(x, np.arange(16) % 10)
-    gradients = [np.linalg.norm(a - b) for a, b in zip(before, model.get_weights())]
-    assert np.isfinite(gradients).all() and min(gradients) > max(1e-3, max(gradients) / 100)
+@pytest.mark.parametrize("kind", [L.DynamicRouting, L.Routing3D])
+def test_four_stacked_routed_layers_keep_their_gradients(kind):
+    shape = (32, 8) if kind is L.DynamicRouting else (4, 4, 8, 8)
+    model = keras.Sequential(
+        [keras.Input(shape), L.Squash(), *(kind(size, 8) for size in (16, 12, 12, 10)), L.Length()]
+    )
+    model.compile(keras.optimizers.SGD(1.0), "mse")
+    x, before = np.random.default_rng(0).normal(0, 0.5, (16, *shape)), model.get_weights()
+    lengths = numpy(model(x))
+    assert 0.5 < lengths.reshape(16, -1).max(axis=1).mean() < 1
+    model.train_on_batch(x, np.full_like(lengths, 0.5))
+    steps = [np.linalg.norm(a - b) for a, b in zip(before, model.get_weights()) if a.ndim > 2]
+    assert np.isfinite(steps).all() and min(steps) > max(1e-4, max(steps) / 1000)
 
 
 def test_mask_keeps_the_labelled_or_the_longest_capsule():

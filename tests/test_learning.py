@@ -22,7 +22,9 @@ def fitted(model, x, y, test, epochs, target):
     model.compile(optimizer="adam", loss=kc.losses.MarginLoss(), metrics=["accuracy"])
     parts = np.array_split(np.arange(len(x)), max(1, len(x) // 640)) if epochs == 1 else [slice(None)]
     for part in parts:
-        history = model.fit(x[part], y[part], epochs=epochs, validation_data=test, callbacks=[Enough(target)], verbose=0)
+        history = model.fit(
+            x[part], y[part], epochs=epochs, validation_data=test, callbacks=[Enough(target)], verbose=0
+        )
         accuracy = history.history["val_accuracy"][-1]
         if accuracy >= target:
             break
@@ -40,6 +42,17 @@ def learns_in_200_steps(architecture, classes, channels, white):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_learns_colour_on_white(architecture):
     assert learns_in_200_steps(architecture, 10, 3, white=True)
+
+
+def test_a_stack_of_routing_layers_learns():
+    def stack(shape, classes, width):
+        images, L = keras.Input(shape), kc.layers
+        x = L.PrimaryCaps(4, 8, kernel_size=5, strides=3)(L.PixelScaling((60, 150))(images))
+        for size in (16, 16, 16, classes):
+            x = L.DynamicRouting(size, 16)(x)
+        return kc.models.CapsuleModel(images, L.Length()(x))
+
+    assert learns_in_200_steps(stack, 4, 1, white=False)
 
 
 @pytest.mark.slow

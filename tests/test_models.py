@@ -72,7 +72,9 @@ assert all(model.class_names == ["a", "\\u0995", "c"] and model.value_range == (
 np.save("scores.npy", [model(np.load("x.npy")) for model in models])
 """
     python("-c", script, *(path for _, _, path in trained.values()), cwd=tmp_path)
-    np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), [numpy(m(x)) for m, _, _ in trained.values()], atol=1e-6)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "scores.npy"), [numpy(m(x)) for m, _, _ in trained.values()], atol=1e-6
+    )
 
 
 def test_a_loaded_model_goes_on_training_its_decoder(trained):
@@ -101,7 +103,9 @@ def test_the_loss_adds_the_reconstruction_of_the_true_class():
     each = margin + 0.4 * np.mean((drawn - x / 255) ** 2, axis=(1, 2, 3))
     weights = np.arange(6, dtype="float32")
     assert model.evaluate(x, y, verbose=0)[0] == pytest.approx(each.mean(), rel=1e-4)
-    assert model.evaluate(x, np.eye(3)[y], sample_weight=weights, verbose=0)[0] == pytest.approx((each * weights).mean(), rel=1e-4)
+    assert compiled(model).evaluate(x, np.eye(3)[y], sample_weight=weights, verbose=0)[0] == pytest.approx(
+        (each * weights).mean(), rel=1e-4
+    )
 
 
 def test_value_range_only_changes_the_scale():
@@ -181,10 +185,14 @@ def test_an_ensemble_averages_saves_and_loads(softmax, tmp_path):
 def test_new_classes_keep_the_other_weights(architecture, classes, trained):
     model = trained[architecture][0]
     copy = M.with_classes(model, classes, freeze=True)
-    changed = {n.path for n, o in zip(copy.weights, model.weights) if n.shape != o.shape or (numpy(n) != numpy(o)).any()}
+    changed = {
+        n.path for n, o in zip(copy.weights, model.weights) if n.shape != o.shape or (numpy(n) != numpy(o)).any()
+    }
     assert changed == {weight.path for weight in copy.trainable_weights}
     assert len(changed) == {M.CapsNet: 3, M.FeatureCapsNet: 2}.get(architecture, 3)
-    assert copy.output_shape[-1] == (5 if classes == 5 else 3) and copy.class_names == (None if classes == 5 else classes)
+    assert copy.output_shape[-1] == (5 if classes == 5 else 3) and copy.class_names == (
+        None if classes == 5 else classes
+    )
     assert copy.reconstruct(patterns(2, 2)[0]).shape == (2, 20, 20, 1)
     assert len(M.with_classes(copy, 4).trainable_weights) == len(model.trainable_weights)
 

@@ -166,7 +166,12 @@ def test_fused_squash_has_the_plain_values_and_gradients():
     assert_same(lambda s: fast.squash(s, training=True), routing.squash, [4 * normal(0, (3, 5, 8))[0]])
 
 
-@given(seeds, st.tuples(*[st.integers(1, 9)] * 2), st.tuples(*[st.integers(1, 3)] * 2), st.tuples(*[st.integers(0, 7)] * 2))
+@given(
+    seeds,
+    st.tuples(*[st.integers(1, 9)] * 2),
+    st.tuples(*[st.integers(1, 3)] * 2),
+    st.tuples(*[st.integers(0, 7)] * 2),
+)
 def test_fourier_convolution_has_the_plain_values_and_gradients(seed, window, strides, spare):
     arrays = normal(seed, (2, window[0] + spare[0], window[1] + spare[1], 3), (*window, 3, 4))
     assert_same(lambda x, w: fourier.conv(x, w, strides), lambda x, w: ops.conv(x, w, strides), arrays)

@@ -21,7 +21,12 @@ def augment(images: np.ndarray, recipe: Recipe, random: np.random.Generator) -> 
 
     if recipe.shift or recipe.rotation or recipe.zoom or recipe.shear:
         images = _affine.transform(
-            images, within(recipe.rotation), 1 + within(recipe.zoom), within(recipe.shear), pixels(height), pixels(width)
+            images,
+            within(recipe.rotation),
+            1 + within(recipe.zoom),
+            within(recipe.shear),
+            pixels(height),
+            pixels(width),
         )
     else:
         images = images.copy()

@@ -98,7 +98,13 @@ class Keeper(keras.callbacks.Callback):
 
     def __init__(self, state: Checkpoint, phase: str, monitor: str, judge: Judge, folder: RunFolder) -> None:
         super().__init__()
-        self._state, self._phase, self._monitor, self._judge, self._folder = state, phase, monitor, judge, folder
+        self._state, self._phase, self._monitor, self._judge, self._folder = (
+            state,
+            phase,
+            monitor,
+            judge,
+            folder,
+        )
 
     def _rank(self, row: dict[str, Any]) -> tuple[float, float]:
         """Ties, which small validation sets often give, go to the lower loss."""
@@ -169,10 +175,11 @@ class Progress(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._steps = self._steps or len(self._times)
         pace = (time.monotonic() - self._times[0]) / max(1, len(self._times) - 1)
-        shown = (key for key in ("loss", "accuracy", "val_loss", "val_accuracy") if key in logs)
+        keys = ("loss", "accuracy", "val_loss", "val_accuracy")
+        shown = "  ".join(f"{key} {logs[key]:.4f}" for key in keys if key in logs)
         note(
             f"Epoch {epoch + 1}/{sum(self._epochs)} ({'soft' if epoch < self._epochs[0] else 'hard'})  "
-            f"{'  '.join(f'{key} {logs[key]:.4f}' for key in shown)}  {self._left((epoch + 1) * self._steps, pace)} left"
+            f"{shown}  {self._left((epoch + 1) * self._steps, pace)} left"
         )
 
     def close(self) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from keras_capsules import _checks, _files
 from keras_capsules._log import note
+from keras_capsules._recipe import MODELS, Recipe
 from keras_capsules._types import PathLike
 from keras_capsules.training.jobs import Job, read_data
-from keras_capsules._recipe import MODELS, Recipe
 from keras_capsules.training.recipe_files import read_settings
 
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
@@ -25,7 +25,9 @@ def _variant(text: str) -> dict[str, Any]:
     settings: dict[str, Any] = {"model": model}
     for key, _, value in (pair.partition("=") for pair in pairs):
         key = key.replace("-", "_")
-        parse = Recipe.__dataclass_fields__[_checks.choice("A setting", key, Recipe.__dataclass_fields__)].metadata["parse"]
+        parse = Recipe.__dataclass_fields__[_checks.choice("A setting", key, Recipe.__dataclass_fields__)].metadata[
+            "parse"
+        ]
         settings[key] = {"true": True, "false": False}.get(value.lower(), value) if parse is bool else parse(value)
     return settings
 
@@ -69,7 +71,9 @@ def compare(
     for title, entry in entries.items():
         own = {} if callable(entry) else _variant(entry) if isinstance(entry, str) else entry
         if fixed := own.keys() & {*shared.part("data"), "validation_fraction", "seed", "from_model"}:
-            raise ValueError(f"All models share the data, the splits and the seeds, so {title} cannot set {min(fixed)}.")
+            raise ValueError(
+                f"All models share the data, the splits and the seeds, so {title} cannot set {min(fixed)}."
+            )
         plans[title], folders[title] = shared.but(**own), re.sub(r"[^\w=+-]", "_", title)
     if len({name.casefold() for name in folders.values()}) < len(folders):
         raise ValueError("The models' titles must differ in their letters or digits, since they name folders.")

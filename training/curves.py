@@ -13,7 +13,11 @@ def draw(history: list[dict[str, Any]], best_epoch: int) -> Figure:
     soft = sum(row["phase"] == "soft" for row in history)
     panels = {
         "loss": {"loss": "training, with reconstruction", "val_loss": "validation, soft margins"},
-        "accuracy": {"accuracy": "training", "binary_accuracy": "training, per class", "val_accuracy": "validation"},
+        "accuracy": {
+            "accuracy": "training",
+            "binary_accuracy": "training, per class",
+            "val_accuracy": "validation",
+        },
     }
     for axes, (title, lines) in zip(figure.subplots(1, 2), panels.items()):
         for key, label in lines.items():

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 
 from keras_capsules import _metrics
+from keras_capsules._recipe import Recipe
 from keras_capsules.data import Split, arrays
 from keras_capsules.data.splits import check_pixels
 from keras_capsules.training.augmentation import augment
-from keras_capsules._recipe import Recipe
 
 
 class Batches(keras.utils.PyDataset):
@@ -23,7 +23,13 @@ class Batches(keras.utils.PyDataset):
     def __init__(self, split: Split, recipe: Recipe, phase: int, epochs: range, share: tuple[int, int]) -> None:
         super().__init__()
         self.steps = math.ceil(len(split) / recipe.batch_size)
-        self._split, self._recipe, self._phase, self._epochs, self._share = split, recipe, phase, epochs, share
+        self._split, self._recipe, self._phase, self._epochs, self._share = (
+            split,
+            recipe,
+            phase,
+            epochs,
+            share,
+        )
         self._order: tuple[int, Any] = (-1, None)
         self._weights = _sample_weights(split.labels, recipe.class_weight)
 

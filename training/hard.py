@@ -10,6 +10,7 @@ import keras
 
 from keras_capsules import _files, _memory, _xla
 from keras_capsules._log import note
+from keras_capsules._recipe import Recipe
 from keras_capsules._types import PathLike
 from keras_capsules.data import Data, Split
 from keras_capsules.data.splits import hold_out
@@ -18,7 +19,6 @@ from keras_capsules.losses import MarginLoss
 from keras_capsules.models.files import walk, with_precision
 from keras_capsules.training import callbacks as hooks
 from keras_capsules.training import curves, devices, feed
-from keras_capsules._recipe import Recipe
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.run_folder import PHASES, Checkpoint, RunFolder
 
@@ -144,9 +144,9 @@ class Trainer:
         elif not isinstance(train, Split) and plan.class_weight == "balanced":
             raise ValueError("Balanced class weights need all labels. For a dataset, give {index: weight}.")
         self.plan = settled(plan, len(train) if isinstance(train, Split) else None, self.team.replicas)
-        if isinstance(plan.class_weight, dict):
-            if unknown := plan.class_weight.keys() - set(map(str, range(model.output_shape[-1]))):
-                raise ValueError(f"class_weight's keys must be class indices, but one is {min(unknown)!r}.")
+        indices = set(map(str, range(model.output_shape[-1])))
+        if isinstance(plan.class_weight, dict) and (unknown := plan.class_weight.keys() - indices):
+            raise ValueError(f"class_weight's keys must be class indices, but one is {min(unknown)!r}.")
         self.steps = math.ceil(len(train) / self.plan.batch_size) if isinstance(train, Split) else train.steps
         self.example = train if isinstance(train, Split) else train.first
         if self.example.labels.ndim == 2:
@@ -186,7 +186,11 @@ class Trainer:
             identity.pop(key, None)
         weights = [[weight.shape, weight.trainable] for weight in self.model.weights]
         architecture = [layers[1:], weights, getattr(self.model, "class_names", None)]
-        return identity | {"optimizer": optimizer, "architecture": architecture, "data": fingerprint(self.splits)}
+        return identity | {
+            "optimizer": optimizer,
+            "architecture": architecture,
+            "data": fingerprint(self.splits),
+        }
 
     def _resumed(self) -> dict[str, Checkpoint | None]:
         saved = {phase: self.folder.load(phase) for phase in PHASES}
@@ -195,7 +199,9 @@ class Trainer:
         if any(have > wanted for have, wanted in zip(done, self.plan.epochs)):
             self.folder.refuse(f"more epochs, {done[0]},{done[1]}")
         if saved["hard"] and done[0] < self.plan.epochs[0] and not (saved["soft"] and saved["soft"].stopped):
-            self._say("With more soft epochs, the hard phase starts anew. model-before-extension.keras keeps its result.")
+            self._say(
+                "With more soft epochs, the hard phase starts anew. model-before-extension.keras keeps its result."
+            )
             self.folder.drop_hard_phase()
             saved["hard"] = None
         return saved
@@ -212,7 +218,8 @@ class Trainer:
             self._say("There is no validation data, so the last epoch is kept.")
         _memory.warn_if_too_large(
             f"The model, with {weights:,} parameters at batch size {self.plan.batch_size},",
-            weights * _memory.BYTES_PER_TRAINED_WEIGHT + self.plan.batch_size * _memory.activation_bytes(walk(self.model)),
+            weights * _memory.BYTES_PER_TRAINED_WEIGHT
+            + self.plan.batch_size * _memory.activation_bytes(walk(self.model)),
             "Use a smaller batch size, smaller images or a smaller width.",
         )
 
@@ -292,7 +299,11 @@ class Trainer:
         else:
             weights = self.plan.class_weight
             by_index = None if weights == "none" else {int(key): weight for key, weight in weights.items()}
-            source = {"x": train.source, "class_weight": by_index, "shuffle": not hasattr(train.source, "element_spec")}
+            source = {
+                "x": train.source,
+                "class_weight": by_index,
+                "shuffle": not hasattr(train.source, "element_spec"),
+            }
         listeners = [
             hooks.Validation(self.judge, self.splits["validation"], sum(self.plan.epochs)),
             *self.callbacks,

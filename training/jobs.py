@@ -11,6 +11,7 @@ from PIL import Image
 
 from keras_capsules import _files, models
 from keras_capsules._log import note
+from keras_capsules._recipe import Recipe
 from keras_capsules._types import PathLike
 from keras_capsules.data import Data, load
 from keras_capsules.data.preparation import SIZE_FOR_ANY, Preparation
@@ -22,7 +23,6 @@ from keras_capsules.models.pretrained import resolve
 from keras_capsules.training import callbacks as hooks
 from keras_capsules.training.devices import Team
 from keras_capsules.training.hard import Run, Trainer, fingerprint, reported, settled
-from keras_capsules._recipe import Recipe
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.run_folder import RunFolder
 
@@ -57,7 +57,16 @@ def train(
     """
     plan = Recipe().but(**read_settings(recipe)).but(**settings)
     if plan.from_model is not None:
-        fixed = ("model", "width", "routings", "num_features", "decoder", "resize_to", "backbone", "image_size")
+        fixed = (
+            "model",
+            "width",
+            "routings",
+            "num_features",
+            "decoder",
+            "resize_to",
+            "backbone",
+            "image_size",
+        )
         for key in fixed:
             if settings.get(key) is not None:
                 raise ValueError(f"A fine-tuned model keeps its architecture and size, so {key} cannot be set.")
@@ -122,7 +131,9 @@ class Job:
 
     def _member(self, plan: Recipe, out_dir: PathLike | None, overwrite: bool) -> Run:
         keras.utils.set_random_seed(plan.seed)
-        trainer = Trainer(self._build(), self._splits, plan, out_dir, self.optimizer, self.callbacks, self.verbose, GROUPS)
+        trainer = Trainer(
+            self._build(), self._splits, plan, out_dir, self.optimizer, self.callbacks, self.verbose, GROUPS
+        )
         return trainer.run(overwrite)
 
     def _build(self) -> keras.Model:

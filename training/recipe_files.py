@@ -29,7 +29,9 @@ def read_settings(recipe: PathLike | None) -> dict[str, Any]:
         if path.suffix or len(path.parts) > 1:
             raise FileNotFoundError(f"There is no recipe file {path}.")
         if str(recipe) not in list_recipes():
-            raise ValueError(f"There is no recipe {str(recipe)!r}. Did you mean {_checks.nearest(recipe, list_recipes())!r}?")
+            raise ValueError(
+                f"There is no recipe {str(recipe)!r}. Did you mean {_checks.nearest(recipe, list_recipes())!r}?"
+            )
         path = SHIPPED / f"{recipe}.toml"
     try:
         table = tomllib.loads(read_text(path))
@@ -39,7 +41,9 @@ def read_settings(recipe: PathLike | None) -> dict[str, Any]:
         settings = {"from_model" if key == "from" else key.replace("-", "_"): v for key, v in table.items()}
         Recipe().but(**settings)
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}. Text needs quotes; write paths in 'single' ones.") from None
+        raise ValueError(
+            f"{path} is not valid TOML: {error}. Text needs quotes; write paths in 'single' ones."
+        ) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     for key in PATHS:

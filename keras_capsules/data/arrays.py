@@ -66,9 +66,9 @@ def read_npz(path: Path, as_images: bool) -> Found:
             keys: dict[str, dict[str, str]] = {}
             for key in archive.files:
                 words = re.split(r"[-_ ]", key.lower())
-                if role := next((_ROLES[word] for word in reversed(words) if word in _ROLES), None):
-                    if split_in(key) or len(words) == 1:
-                        keys.setdefault(split_in(key) or "train", {})[role] = key
+                role = next((_ROLES[word] for word in reversed(words) if word in _ROLES), None)
+                if role and (split_in(key) or len(words) == 1):
+                    keys.setdefault(split_in(key) or "train", {})[role] = key
             pairs = {split: (archive[k["x"]], archive[k["y"]]) for split, k in keys.items() if len(k) == 2}
             names = archive["class_names"].astype(str).tolist() if "class_names" in archive else None
             present = archive.files

@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -48,7 +49,9 @@ def read(name: str) -> Found:
 
     builder, image, label = builder_of(name)
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        # With its own ten retries, TFDS takes over three minutes to report that there is no network.
+        retries = mock.patch("tensorflow_datasets.core.download.downloader.MAX_RETRIES", 4, create=True)
+        with contextlib.redirect_stdout(sys.stderr), retries:
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     except Exception as error:  # TFDS passes on whatever its many downloaders raise
         raise OSError(

@@ -168,7 +168,7 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
             parts = StratifiedGroupKFold(folds).split(labels, labels, split._groups)
-            held[next(part for _, part in parts if len(part))] = True
+            held[min((part for _, part in parts if len(part)), key=lambda p: abs(len(p) / len(held) - fraction))] = True
     return split.take(~held), split.take(held) if held.any() else None
 
 

@@ -148,7 +148,9 @@ def _label_columns(path: Path, header: list[str], rows: list[Row], taken: set[in
         return rest
     if not rest:
         raise Unlabelled(f"{path} has no column of labels.")
-    raise ValueError(f"Which column of {path} holds the labels? Name one of {some(header, most=12)} with --label-column.")
+    raise ValueError(
+        f"Which column of {path} holds the labels? Name one of {some(header, most=12)} with --label-column."
+    )
 
 
 def _read_files(path: Path, all_rows: list[Row], columns: Columns) -> Found:

@@ -16,16 +16,6 @@ register = keras.saving.register_keras_serializable("keras_capsules")
 GAIN = 2.2
 
 
-def vote_gain(inputs: int, outputs: int, most: float) -> float:
-    """How much longer than its capsule a vote starts out.
-
-    With uniform couplings an output is the sum of `inputs` random votes over `outputs`, so a gain of
-    `outputs / sqrt(inputs)` keeps lengths. It is capped at `most`, because long votes saturate the
-    couplings' softmax: at 199 classes, CapsNet and DeepCaps learn with a gain of 2.5 and not with 8.
-    """
-    return min(outputs / inputs**0.5, most)
-
-
 class Call(NamedTuple):
     """One call of a layer, as `recorded_calls` saw it."""
 
@@ -36,6 +26,7 @@ class Call(NamedTuple):
 
 
 _calls: contextvars.ContextVar[list[Call] | None] = contextvars.ContextVar("calls", default=None)
+_mask: contextvars.ContextVar[tuple[Tensor, ...]] = contextvars.ContextVar("mask", default=())
 
 
 @contextlib.contextmanager
@@ -76,8 +67,14 @@ class CapsuleLayer(keras.layers.Layer):
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         outputs = super().__call__(inputs, *args, **kwargs)
         if (calls := _calls.get()) is not None:
-            calls.append(Call(self, inputs, outputs, (kwargs["mask"],) if "mask" in kwargs else ()))
+            calls.append(Call(self, inputs, outputs, _mask.get()))
+            _mask.set(())
         return outputs
+
+    def _record_mask(self, mask: Tensor) -> None:
+        """Keras hands a mask to `call` alone, so `__call__` learns of it from there."""
+        if _calls.get() is not None:
+            _mask.set((mask,))
 
     def _add_kernel(self, shape: Shape, deviation: float, name: str = "kernel") -> keras.Variable:
         return self.add_weight(

@@ -43,12 +43,17 @@ class CapsCell(CapsuleLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.entry = ConvCaps(num_capsules, dim, strides=strides, **self._inherited("entry"))
-        self.num_capsules, self.dim, self.strides = self.entry.num_capsules, self.entry.dim, self.entry.strides
+        self.num_capsules, self.dim, self.strides = (
+            self.entry.num_capsules,
+            self.entry.dim,
+            self.entry.strides,
+        )
         self.routed, self.routings = routed, _checks.whole("routings", routings)
         self.first = ConvCaps(num_capsules, dim, **self._inherited("first"))
         self.second = ConvCaps(num_capsules, dim, **self._inherited("second"))
         if routed:
             self.skip: Any = self.routing_layer(num_capsules, dim, routings=routings, **self._inherited("skip"))
+            self.skip._is_skip = True
         else:
             self.skip = ConvCaps(num_capsules, dim, **self._inherited("skip"))
 

@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_capsules import _checks, _xla, fast, fourier, routing
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.base import GAIN, CapsuleLayer, register, vote_gain
+from keras_capsules.layers.base import GAIN, CapsuleLayer, register
 
 Size = int | Sequence[int]
 
@@ -181,6 +181,7 @@ class Routing3D(_Sliding):
     """
 
     arguments = (*_Sliding.arguments, "routings")
+    _is_skip = False
 
     def __init__(
         self,
@@ -199,7 +200,10 @@ class Routing3D(_Sliding):
         self._require(input_shape, (5,), "(batch, height, width, capsules, dim)", 4)
         _, height, width, types, input_dim = input_shape
         outputs = math.prod(self._output_grid((height, width))) * self.num_capsules
-        gain = vote_gain(types, outputs, most=6)
+        if self._is_skip:  # the other path carries the signal, and short votes learn faster
+            gain = min(outputs / math.sqrt(types), 6.0)
+        else:  # the shortest votes whose agreement lifts the couplings above 1 / outputs
+            gain = 2.5 * outputs ** (2 / 3) / types ** (1 / 6)
         shape = (*self._window(), input_dim, self.num_capsules, self.dim)
         self.kernel = self._add_kernel(shape, gain / math.sqrt(self._taps((height, width)) * self.dim))
         self.bias = self._add_bias((self.num_capsules, self.dim))

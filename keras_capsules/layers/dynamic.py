@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_capsules import _checks, _memory, fast, routing
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.base import CapsuleLayer, register, vote_gain
+from keras_capsules.layers.base import CapsuleLayer, register
 
 
 def _shapes(input_shape: Any) -> list[Shape]:
@@ -65,14 +65,30 @@ class DynamicRouting(CapsuleLayer):
             weights * _memory.BYTES_PER_TRAINED_WEIGHT,
             "Use smaller images, a smaller width, DLCapsNet, FeatureCapsNet or from_backbone.",
         )
-        deviation = vote_gain(sum(inputs for inputs, _ in levels), self.num_capsules, most=2.5) / math.sqrt(self.dim)
+        deviation = self._gain(_shapes(input_shape), sum(inputs for inputs, _ in levels)) / math.sqrt(self.dim)
         self.kernels = [
             self._add_kernel((*level, self.num_capsules, self.dim), deviation, f"kernel_{index}")
             for index, level in enumerate(levels)
         ]
         self.bias = self._add_bias((self.num_capsules, self.dim)) if self.use_bias else None
 
+    def _gain(self, shapes: list[Shape], inputs: int) -> float:
+        """How much longer than its capsule a vote starts out.
+
+        Under uniform couplings an output is the sum of `inputs` random votes over `num_capsules`, so a gain
+        of `num_capsules / sqrt(inputs)` keeps the length. It is capped, because long votes lock the routing on
+        an answer that ignores the input: at 199 classes, CapsNet and DeepCaps learn with 2.5 and not with 8.
+        """
+        keeping = self.num_capsules / math.sqrt(inputs)
+        if len(shapes) > 1 or len(shapes[0]) > 3 or self.share_weights:
+            return min(keeping, 2.5)
+        # A short, flat list of capsules comes from another routing layer. In such a stack each layer must
+        # also make up for its squash, or lengths and gradients vanish.
+        boost, most = min(max(12 / math.sqrt(inputs), 1), 2), min(max(160 / self.num_capsules, 2.5), 6)
+        return min(boost * keeping, most)
+
     def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        self._record_mask(mask)
         levels, scale = self._levels(inputs, mask)
         bias = ops.convert_to_tensor(self.bias) if self.use_bias else None
         if self.share_weights:

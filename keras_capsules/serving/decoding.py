@@ -74,7 +74,8 @@ def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
 def _png(content: Tensor) -> Tensor:
     content = _limited(content, _number(content, 16, 4), _number(content, 20, 4))
     depth, kind = _number(content, 24, 1), _number(content, 25, 1)
-    keyed = (tf.strings.length(_around(_around(content, b"IDAT")[0], b"tRNS")[1]) > 0) & tf.not_equal(kind, 3)
+    see_through = tf.strings.length(_around(_around(content, b"IDAT")[0], b"tRNS")[1]) > 0
+    keyed = see_through & tf.not_equal(kind, 3)
     content = _requiring(~keyed, "A PNG with one transparent colour is not read. Save it with alpha.", content)
 
     def deep_grey() -> Tensor:
@@ -83,7 +84,11 @@ def _png(content: Tensor) -> Tensor:
         factor = tf.where(brightest <= 255, 1.0, tf.where(brightest <= 4095, 255 / 4095, 255 / 65535))
         return tf.tile(tf.cast(tf.round(values * factor), tf.uint8), (1, 1, 3))
 
-    image = tf.cond(tf.equal(depth, 16) & tf.equal(kind, 0), deep_grey, lambda: _on_white(tf.io.decode_png(content, 4)))
+    def other() -> Tensor:  # asked for an alpha channel that a palette lacks, TensorFlow returns noise
+        has_alpha = see_through | (kind >= 4)
+        return tf.cond(has_alpha, lambda: _on_white(tf.io.decode_png(content, 4)), lambda: tf.io.decode_png(content, 3))
+
+    image = tf.cond(tf.equal(depth, 16) & tf.equal(kind, 0), deep_grey, other)
     return _upright(image, _around(content, b"eXIf")[1], content)
 
 
@@ -104,7 +109,9 @@ def _bmp(content: Tensor) -> Tensor:
     data = tf.io.decode_raw(_limited(content, width, height), tf.uint8)
     stride = (width * bits + 31) // 32 * 4
     whole = tf.size(data, tf.int64) >= start + stride * height
-    rows = tf.reshape(_requiring(whole, "The BMP file is cut short.", data)[start:][: stride * height], (height, stride))
+    rows = tf.reshape(
+        _requiring(whole, "The BMP file is cut short.", data)[start:][: stride * height], (height, stride)
+    )
 
     def direct() -> Tensor:
         return tf.reshape(rows[:, : width * (bits // 8)], (height, width, -1))[..., :3]

@@ -47,7 +47,10 @@ def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
     def answer_files(image_bytes: Tensor) -> dict[str, Tensor]:
         spec, (low, high) = tf.TensorSpec(preparation.shape), preparation.value_range
         pixels = tf.map_fn(
-            lambda file: decoding.pixels(file, preparation), image_bytes, fn_output_signature=spec, parallel_iterations=2
+            lambda file: decoding.pixels(file, preparation),
+            image_bytes,
+            fn_output_signature=spec,
+            parallel_iterations=2,
         )
         return answer(pixels * ((high - low) / 255) + low)
 
@@ -71,7 +74,9 @@ def _requests(model: keras.Model, preparation: Preparation) -> list[Request]:
     random = np.random.default_rng(0)
     shape = [size or 64 for size in preparation.shape]
     inputs = preparation.scale(random.integers(0, 256, (2, *shape)))
-    requests: list[Request] = [("serving_default", "images", x, model.predict_on_batch(x)) for x in (inputs[:1], inputs)]
+    requests: list[Request] = [
+        ("serving_default", "images", x, model.predict_on_batch(x)) for x in (inputs[:1], inputs)
+    ]
     if preparation.takes_pictures:
         # Mostly paper, so that a model that prepares characters takes the picture as it is.
         picture = np.where(random.random(shape) < 0.2, random.integers(0, 256, shape), 0).astype("uint8")

@@ -1,0 +1,31 @@
+"""The pretrained models under affine changes, with and without routing, beside a CNN.
+
+    python benchmarks/zoo_robustness.py DATA_FOLDER WORK_FOLDER
+
+DATA_FOLDER holds `mnist.npz`, `cmaterdb-bangla.npz` and so on. The CNN is trained in WORK_FOLDER on each set
+for which BASELINES names a recipe, with that recipe's augmentation and epochs.
+"""
+
+import sys
+from pathlib import Path
+
+from recording import record
+
+import keras_capsules as kc
+
+BASELINES = ("feature_capsnet_small_cmaterdb_devanagari", "dl_capsnet_small_cmaterdb_basic")
+SHOWN = (("none", 0), ("rotation", 20), ("rotation", 45), ("shift", 0.15), ("scale", 0.3), ("shear", 30))
+
+rows = []
+for name in sorted(kc.list_pretrained(), key=lambda name: name.split("_small_")[::-1]):
+    architecture, data = name.split("_small_")
+    source = Path(sys.argv[1], f"{data.replace('_', '-')}.npz")
+    models = {architecture: name}
+    if name in BASELINES:
+        models["cnn"] = kc.training.train(name, data=source, model="cnn", out_dir=Path(sys.argv[2], data)).model
+    for title, model in models.items():
+        results = {(r["change"], r["amount"]): r for r in kc.evaluate(model, source, robustness=True)["robustness"]}
+        for key, suffix in (("accuracy", ""), ("accuracy_one_iteration", ", 1 iteration")):
+            if results["none", 0][key] is not None:
+                rows.append([data, title + suffix, *(f"{100 * results[change][key]:.1f}" for change in SHOWN)])
+record("zoo_robustness", ["data", "model", "unchanged", *(f"{c}_{amount}" for c, amount in SHOWN[1:])], rows)

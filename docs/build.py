@@ -1,0 +1,139 @@
+"""Writes the parts of the docs that come from the code and from the benchmarks' CSV files.
+
+    python docs/build.py
+
+A page marks such a part as `<!-- NAME -->` ... `<!-- end -->`. A test fails if one is out of date.
+"""
+
+import csv
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+import keras_capsules as kc
+from keras_capsules._recipe import Recipe
+from keras_capsules.layers.base import CapsuleLayer
+from keras_capsules.models.pretrained import manifest
+from keras_capsules.training import comparison
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+
+
+def table(header: list[str], rows: Any) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |\n" for line in lines)
+
+
+def read(name: str) -> list[dict[str, str]]:
+    with (RESULTS / f"{name}.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def entry(name: str, member: Any, level: str) -> str:
+    arguments = ""
+    if callable(member) and not dataclasses.is_dataclass(member) and member is not kc.data.Split:
+        parameters = inspect.signature(member.__init__ if inspect.isclass(member) else member).parameters.values()
+        shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and p.name[0] != "_"]
+        arguments = str(inspect.Signature(shown))
+    text = re.sub(r"^    (\*{0,2}\w[\w, ]*):", r"- `\1`:", inspect.cleandoc(member.__doc__), flags=re.M)
+    text = re.sub(r"^(Input|Output|Kernel)( shape| and output|:)", r"- \1\2", text, flags=re.M)
+    text = re.sub(r"^ {4,}", "  ", re.sub(r"^(Args|Returns|Attributes):$", r"\1:\n", text, flags=re.M), flags=re.M)
+    signature = f"`{name.rsplit('.')[-1]}{arguments}`\n\n" if arguments else ""
+    return f"{level} {name}\n\n{signature}{text}\n\n"
+
+
+def api() -> Iterator[str]:
+    yield "## Top level\n\n"
+    yield from (entry(f"kc.{n}", getattr(kc, n), "###") for n in kc.__all__ if callable(getattr(kc, n)))
+    for name in ("models", "layers", "losses", "training", "data", "serving", "compat", "plots"):
+        module = getattr(kc, name)
+        yield f"## kc.{name}\n\n{inspect.cleandoc(module.__doc__)}\n\n"
+        if name == "layers":
+            yield entry(
+                "Arguments of every layer with kernels",
+                type("", (), {"__doc__": CapsuleLayer.__doc__}),
+                "###",
+            ).replace("`Arguments of every layer with kernels(*args, **kwargs)`\n\n", "")
+        for public in module.__all__:
+            member = getattr(module, public)
+            yield entry(f"kc.{name}.{public}", member, "###")
+            for key, value in vars(member).items() if inspect.isclass(member) else ():
+                if (
+                    key[0] != "_"
+                    and callable(getattr(member, key)) | isinstance(value, property)
+                    and value.__doc__
+                    and not inspect.isclass(value)
+                ):
+                    yield entry(f"{public}.{key}", getattr(member, key), "####")
+
+
+def part(name: str) -> str:
+    """`api`, `settings`, `zoo`, `zoo-data`, `comparison FILE`, or `csv FILE [GROUP ...]`."""
+    kind, *arguments = name.split()
+    if kind == "api":
+        return "".join(api())
+    if kind == "settings":
+        fields = dataclasses.fields(Recipe)
+        rows = (
+            [f"`{f.name}`", "" if f.default is None else f"`{f.default}`".lower(), f.metadata["help"]] for f in fields
+        )
+        return table(["Setting", "Default", "Meaning"], rows)
+    if kind == "zoo":
+        rows = (
+            [
+                f"`{name}`",
+                f"{100 * e['test_accuracy']:.2f}",
+                e["paper"] or "none",
+                f"{e['parameters'] / 1e6:.2f}M",
+            ]
+            for name, e in manifest().items()
+        )
+        return table(["Model", "Test accuracy %", "Paper", "Parameters"], rows)
+    if kind == "zoo-data":
+        rows = ([f"`{n}`", e["data"], e["images"], e["terms"]] for n, e in manifest().items())
+        return table(["Model", "Trained on", "Training / validation / test images", "The data's terms"], rows)
+    records = read(arguments[0])
+    if kind == "comparison":
+        numbers = [
+            {k: v if k == "model" else (float(v) if "_" in k else int(v)) if v else None for k, v in r.items()}
+            for r in records
+        ]
+        return comparison.table(numbers, "markdown")
+    chosen = (r.values() for r in records if next(iter(r.values())).startswith(tuple(arguments[1:]) or ""))
+    return table([key.replace("_", " ") for key in records[0]], chosen)
+
+
+def filled(page: Path) -> str:
+    pattern = re.compile(r"<!-- (.+?) -->\n.*?<!-- end -->", re.S)
+    return pattern.sub(lambda match: f"<!-- {match[1]} -->\n{part(match[1])}<!-- end -->", page.read_text("utf-8"))
+
+
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def plot_scaling() -> None:
+    rows = [row for row in read("speed") if row["group"] == "scaling" and row["case"].startswith("1152 ")]
+    classes = [int(row["case"].split()[-1]) for row in rows]
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    for axes, (key, label) in zip(
+        figure.subplots(1, 2), {"milliseconds": "milliseconds", "peak_mib": "peak MiB of the process"}.items()
+    ):
+        values = [float(row[key]) for row in rows]
+        axes.loglog(classes, values, "o-", label="measured")
+        axes.loglog(classes, [values[0] * n / classes[0] for n in classes], ":", color="grey", label="linear")
+        axes.set(xlabel="classes", ylabel=label)
+        axes.legend()
+    figure.savefig(ROOT / "docs" / "scaling.png", dpi=90)
+
+
+if __name__ == "__main__":
+    for path in pages():
+        path.write_text(filled(path), "utf-8")
+    plot_scaling()

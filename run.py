@@ -1,0 +1,48 @@
+"""Runs the command line, or the tests, in an environment that it sets up in `.venv`.
+
+python run.py train --out run
+python run.py test [PYTEST ARGUMENTS]
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def install(extras: str) -> None:
+    """Installs the checkout, unless it was installed from the same `setup.cfg` with these extras."""
+    stamp, wanted = ROOT / ".venv" / f"installed{extras}.cfg", (ROOT / "setup.cfg").read_bytes()
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing into {ROOT / '.venv'}. The first time takes a few minutes.", file=sys.stderr)
+    if not PYTHON.exists():
+        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
+    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    if subprocess.call([*pip, "--editable", f".{extras}"], cwd=ROOT, stdout=sys.stderr):
+        sys.exit("The installation failed; pip's message is above.")
+    stamp.write_bytes(wanted)
+
+
+def main(arguments: list[str]) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036 - this file runs before anything has checked the version
+        sys.exit("keras-capsules needs Python 3.11 or later.")
+    testing = arguments[:1] == ["test"]
+    install("[dev]" if testing else "")
+    if testing:
+        return subprocess.call(
+            [str(PYTHON), "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *arguments[1:]], cwd=ROOT
+        )
+    with subprocess.Popen([str(PYTHON), "-m", "keras_capsules", *arguments]) as command:
+        try:
+            return command.wait()
+        except KeyboardInterrupt:  # the command got it too, and says how to resume
+            return command.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,78 @@
+import json
+import runpy
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import ROOT, numpy
+from pictures import on_paper
+
+import keras_capsules as kc
+from keras_capsules.models import pretrained
+
+TOOL = runpy.run_path(str(ROOT / "tools" / "add_to_zoo.py"))
+every_model = pytest.mark.parametrize("name", kc.list_pretrained())
+
+
+@every_model
+def test_outputs_are_pinned_and_the_manifest_is_true(name):
+    model, entry, path = kc.load_pretrained(name), pretrained.manifest()[name], pretrained.FOLDER / f"{name}.keras"
+    scores = numpy(model(TOOL["pinned_inputs"](model.input_shape[1:])))[:, :10]
+    np.testing.assert_allclose(scores.ravel(), json.loads(TOOL["PINNED"].read_text())[name], atol=1e-4)
+    assert entry["parameters"] == model.count_params() <= 2_000_000 and entry["bytes"] == path.stat().st_size
+    assert len(model.class_names) == model.output_shape[-1] and model.value_range == (0, 255) and not model.compiled
+    assert b"/work" not in zipfile.ZipFile(path).read("config.json") and name in kc.training.list_recipes()
+
+
+def test_the_folder_stays_under_40_mb():
+    assert 0 < sum(path.stat().st_size for path in pretrained.FOLDER.glob("*.keras")) < 40e6
+
+
+def test_a_mistyped_name_and_a_changed_file(tmp_path, monkeypatch):
+    name = "feature_capsnet_small_cmaterdb_bangla"
+    with pytest.raises(ValueError, match=f"Did you mean '{name}'"):
+        kc.load_pretrained("feature_capsnet_cmaterdb_bangla")
+    shutil.copy(pretrained.FOLDER / "manifest.json", tmp_path)
+    (tmp_path / f"{name}.keras").write_bytes((pretrained.FOLDER / f"{name}.keras").read_bytes() + b"\0")
+    monkeypatch.setattr(pretrained, "FOLDER", tmp_path)
+    with pytest.raises(ValueError, match="SHA-256"):
+        kc.load_pretrained(name)
+
+
+def test_zoo_prints_the_manifest(cli):
+    status, out, _ = cli("zoo")
+    assert status == 0 and [line.split()[0] for line in out.splitlines()[1:]] == kc.list_pretrained()
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "floor"),
+    [("capsnet_small_mnist", "mnist", 0.95), ("feature_capsnet_small_cmaterdb_bangla", "cmaterdb-bangla", 0.9)],
+)
+def test_photos_of_digits_on_grey_paper(name, data, floor, shared, tmp_path):
+    arrays, random = np.load(shared / "data" / f"{data}.npz"), np.random.default_rng(0)
+    chosen = random.permutation(len(arrays["y_test"]))[:200]
+    for index, glyph in enumerate(arrays["x_test"][chosen]):
+        ink = glyph if data == "mnist" else 255 - glyph
+        (tmp_path / f"{index:03}.jpg").write_bytes(on_paper(ink, random))
+    accuracy = np.mean([int(result["label"]) for result in kc.predict(name, tmp_path)] == arrays["y_test"][chosen])
+    print(f"{name}: {accuracy:.3f} on photos")
+    assert accuracy >= floor
+
+
+@pytest.mark.parametrize("name", [name for name in kc.list_pretrained() if name.endswith("basic")])
+def test_the_raw_basic_characters(name, shared):
+    model = kc.load_pretrained(name)
+    results = kc.predict(model, shared / "data" / "cmaterdb-basic-raw")
+    right = [r["label"] == model.class_names[int(r["path"].replace("\\", "/").split("/")[-2]) - 172] for r in results]
+    print(f"{name}: {sum(right)} of {len(right)} raw files")
+    assert len(right) == 30 and sum(right) >= 29
+
+
+@pytest.mark.slow
+@every_model
+def test_the_manifests_accuracy(name, shared):
+    data = shared / "data" / f"{name.split('small_')[1].replace('_', '-')}.npz"
+    if not data.exists():
+        pytest.skip(f"needs {data.name}")
+    assert kc.evaluate(name, data)["accuracy"] == pytest.approx(pretrained.manifest()[name]["test_accuracy"], abs=3e-4)

@@ -1,0 +1,29 @@
+"""What users stored with a release opens in every later one. The files in `stored/` are never made anew."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from helpers import ROOT, numpy
+
+import keras_capsules as kc
+
+STORED = ROOT / "tests" / "stored" / "format-1"
+
+
+@pytest.mark.parametrize("name", ["deepcaps", "dl_capsnet", "ensemble", "capsule_head"])
+def test_models(name):
+    model, saved = keras.saving.load_model(STORED / f"{name}.keras"), np.load(STORED / "outputs.npz")
+    np.testing.assert_allclose(numpy(model(saved["x"])), saved[name], atol=1e-5)
+    assert model.class_names == ["a", "b"]
+
+
+def test_a_run_folder_and_its_recipe_go_on(tmp_path):
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    before = json.loads((run / "metrics.json").read_text())
+    again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
+    assert again.metrics == pytest.approx(before, abs=1e-5)
+    longer = kc.training.train(run / "recipe.toml", out_dir=run, epochs=(1, 2), verbose=False)
+    assert longer.history[:2] == again.history and len(longer.history) == 3

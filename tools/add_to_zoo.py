@@ -1,0 +1,84 @@
+"""Adds a finished run to `saved_models/`, with its manifest entry and the outputs that the tests pin.
+
+keras-capsules train --recipe NAME [--data SOURCE] --out RUN
+python tools/add_to_zoo.py NAME RUN
+"""
+
+import hashlib
+import json
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_capsules._files import write_json
+from keras_capsules.models.pretrained import FOLDER, manifest, resolve
+
+PINNED = Path(__file__).resolve().parent.parent / "tests" / "stored" / "pinned.json"
+CMATER = "CMATER laboratory, Jadavpur University: credit; given both as Apache 2.0 and as non-commercial"
+CHARACTER = {"ink": "dark", "keep_aspect": False}
+DATA: dict[str, tuple[str, str, dict[str, Any]]] = {  # by the end of a model's name: title, terms, preparation
+    "small_mnist": (
+        "MNIST",
+        "LeCun, Cortes and Burges: credit",
+        {"ink": "light", "fill": 20 / 28, "centre": "mass"},
+    ),
+    "fashion_mnist": ("Fashion-MNIST", "Zalando: MIT", {}),
+    "cifar10": ("CIFAR-10", "Krizhevsky (2009): credit", {}),
+    "cifar100": ("CIFAR-100", "Krizhevsky (2009): credit", {}),
+    "bangla": ("CMATERdb 3.1.1, Bangla numerals", CMATER, CHARACTER),
+    "devanagari": ("CMATERdb 3.2.1, Devanagari numerals", CMATER, CHARACTER),
+    "telugu": ("CMATERdb 3.4.1, Telugu numerals", CMATER, CHARACTER),
+    "basic": ("CMATERdb 3.1.2, Bangla basic characters", CMATER, CHARACTER),
+}
+PAPERS = {  # the papers' test accuracy, at full size
+    "dl_capsnet_small_fashion_mnist": 94.21,
+    "deepcaps_small_fashion_mnist": 94.46,
+    "capsnet_small_mnist": 99.75,
+    "feature_capsnet_small_cmaterdb_bangla": 97.3,
+    "feature_capsnet_small_cmaterdb_devanagari": 94.8,
+    "feature_capsnet_small_cmaterdb_telugu": 96.9,
+    "feature_capsnet_small_cmaterdb_basic": 93.23,
+    "dl_capsnet_small_cifar10": 89.06,
+    "dl_capsnet_small_cifar100": 63.73,
+}
+
+
+def pinned_inputs(shape: tuple[int, ...]) -> np.ndarray:
+    """Three patterns of stripes that need no data set and no random generator."""
+    rows, columns, _ = np.indices(shape)
+    return np.stack([255.0 * (stripes // 3 % 4 > 0) for stripes in (rows, columns, rows + columns)])
+
+
+def add(name: str, run: Path) -> None:
+    title, terms, preparation = next(value for key, value in DATA.items() if name.endswith(key))
+    metrics = json.loads((run / "metrics.json").read_text("utf-8"))
+    recipe = tomllib.loads((run / "recipe.toml").read_text("utf-8"))
+    del recipe["data"]  # a path on the machine that trained it
+    trained = (run / "splits.csv").read_text("utf-8").count(",train\n")
+
+    model, path = resolve(run), FOLDER / f"{name}.keras"
+    model.name = name
+    model.preparation.update(preparation)
+    model.save(path)
+    entry = {
+        "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
+        "bytes": path.stat().st_size,
+        "parameters": model.count_params(),
+        "test_accuracy": round(metrics["test_accuracy"], 6),
+        "paper": PAPERS.get(name),
+        "data": title,
+        "images": f"{trained:,} / {metrics['val_count']:,} / {metrics['test_count']:,}",
+        "terms": terms,
+        "recipe": recipe,
+    }
+    write_json(FOLDER / "manifest.json", dict(sorted((manifest() | {name: entry}).items())))
+    outputs = ops.convert_to_numpy(model(pinned_inputs(model.input_shape[1:])))[:, :10].astype(float).round(6)
+    write_json(PINNED, json.loads(PINNED.read_text("utf-8")) | {name: outputs.ravel().tolist()})
+
+
+if __name__ == "__main__":
+    add(sys.argv[1], Path(sys.argv[2]))
