@@ -73,7 +73,7 @@ def _size(name: str, value: Any) -> tuple[int, ...]:
 def _epochs(name: str, value: Any) -> tuple[int, int]:
     given = _numbers(value)
     pair = tuple(given) if isinstance(given, (list, tuple)) else (given, 0)
-    if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and n >= 0 for n in pair) or not sum(pair):
+    if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair) or not sum(pair):
         raise ValueError(f"{name} must be the soft and the hard epochs, such as 30,10, but is {value!r}.")
     return int(pair[0]), int(pair[1])
 
@@ -132,6 +132,9 @@ class Recipe:
     decoder: bool = _setting(True, _switch, bool, "model", "learn to reconstruct the images too")
     resize_to: Any = _setting(None, _size, str, "model", "SIZE or HEIGHTxWIDTH to which the model enlarges its input")
     from_model: Any = _setting(None, _anything, str, "model", "fine-tune this .keras file or pretrained model")
+    keep_preparation: bool = _setting(
+        True, _switch, bool, "model", "with --from, crop files to the character if that model does"
+    )
     backbone: Any = _setting(
         None,
         _text,

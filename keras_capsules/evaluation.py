@@ -53,7 +53,7 @@ def evaluate(model: Any, source: Any, *, robustness: bool = False, **options: An
 
 
 def _files(paths: Iterable[PathLike]) -> Iterator[str]:
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(path) for path in paths):
         if not os.path.isdir(path):
             yield path
         elif found := list(find_images(path)):

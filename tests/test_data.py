@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import keras_capsules as kc
 from keras_capsules.data import Split, load
+from keras_capsules.data.cells import check_spelling
 from keras_capsules.data.splits import hold_out
 
 X, Y = patterns(6, 3, (8, 8, 1))
@@ -147,6 +148,8 @@ def test_a_csv_of_file_names(table, header, row, options):
         ("file,age,dx", "img_{i},{i},{label}", "--label-column"),
         ("file,label", "other_{i}.png,{label}", "line 2: there is no image 'other_0.png'"),
         ("file,label", "img_{i}.png,{name}", "more cells than the header"),
+        ("file,label,age", "img_{i}.png,,{i}", "line 2.*no value for 'label'"),
+        ("file,label", "img_{i}.png,#DIV/0!", "line 2.*no value for 'label'"),
         ("file,label", "img_0.png,{i}", "line 3.*on line 2 too"),
         ("file,label\nimg_0.png,", "img_{i}.png,{label}", "line 2.*no value for 'label'"),
     ],
@@ -154,6 +157,22 @@ def test_a_csv_of_file_names(table, header, row, options):
 def test_an_ambiguous_csv_names_the_cause(table, header, row, message):
     with pytest.raises(ValueError, match=message):
         load(table(header, row))
+
+
+@pytest.mark.parametrize(
+    "labels", [("cat", "Cat"), ("cat", "cat."), ("cat", "ｃａｔ"), ("0", "０"), ("0", "1", "about 1")]
+)
+def test_slips_in_labels_do_not_become_classes(labels):
+    with pytest.raises(ValueError, match=labels[-1]):
+        check_spelling("labels.csv", labels)
+    check_spelling("labels.csv", ["A", "a", "A+", "A-", "1", "."])
+
+
+def test_pixel_columns_go_by_their_names(tmp_path):
+    header = ["note", *(f"pixel{i}" for i in reversed(range(64))), "label"]
+    rows = [["x", *pixels.ravel()[::-1], f"{y:.18e}"] for pixels, y in zip(X, Y)]
+    (tmp_path / "set.csv").write_text("\n".join(";".join(map(str, row)) for row in [header, *rows]))
+    assert_is_the_set(load(tmp_path / "set.csv").train)
 
 
 def test_flags_pick_columns_and_groups_stay_together(table):

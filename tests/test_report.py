@@ -63,7 +63,7 @@ def test_dead_capsules_are_counted():
     model, (x, _) = small_model(), patterns(8, 3)
     [kernel] = model.get_layer("classes").get_weights()
     kernel[:, :, 0], kernel[:, :, 1] = 0, kernel[:, :, 2]
-    model.get_layer("classes").set_weights([10 * kernel])
+    model.get_layer("classes").set_weights([1000 * kernel])
     [side] = kc.plots.capsule_lengths(model, x).axes[0].child_axes
     assert side.get_yticklabels()[-1].get_text() == "1 of 3 dead"
 

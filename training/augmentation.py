@@ -13,11 +13,11 @@ def augment(images: np.ndarray, recipe: Recipe, random: np.random.Generator) -> 
     count, height, width, _ = images.shape
 
     def within(limit: float) -> np.ndarray:
-        return random.uniform(-limit, limit, count)
+        return random.uniform(-limit, limit, (count,))
 
     def pixels(size: int) -> np.ndarray:  # whole ones, so that a shift alone does not blur
         most = round(recipe.shift * size)
-        return random.integers(-most, most + 1, count)
+        return random.integers(-most, most + 1, (count,))
 
     if recipe.shift or recipe.rotation or recipe.zoom or recipe.shear:
         images = _affine.transform(

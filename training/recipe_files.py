@@ -8,7 +8,7 @@ from typing import Any
 from keras_capsules import _checks
 from keras_capsules._recipe import Recipe
 from keras_capsules._types import PathLike
-from keras_capsules.data.tables import read_text
+from keras_capsules.data.cells import read_text
 
 SHIPPED = Path(__file__).with_name("recipes")
 FORMAT_VERSION = 1
@@ -47,6 +47,6 @@ def read_settings(recipe: PathLike | None) -> dict[str, Any]:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     for key in PATHS:
-        if isinstance(value := settings.get(key), str) and os.path.exists(path.parent / value):
+        if isinstance(value := settings.get(key), str) and value and os.path.exists(path.parent / value):
             settings[key] = str(path.parent / value)
     return settings

@@ -142,7 +142,7 @@ class RunFolder:
             return None
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
-                lists = {
+                lists: dict[str, Any] = {
                     kind: [archive[key] for key in archive.files if key.startswith(kind)]
                     for kind in ("best", "variables")
                 }

@@ -13,6 +13,7 @@ import numpy as np
 from keras_capsules import _checks
 from keras_capsules._log import some
 from keras_capsules.data import tables
+from keras_capsules.data.cells import read_rows, read_text
 from keras_capsules.data.found import Found
 from keras_capsules.data.images import canonical
 
@@ -35,11 +36,11 @@ def _parse(renaming: Renaming) -> Mapping[Any, str] | Sequence[str]:
     if not os.path.isfile(path) and not re.fullmatch(r"[^,=]*\.(json|csv|tsv|txt)", str(renaming)):
         rows = [item.split("=", 1) for item in str(renaming).split(",")]
     elif path.suffix.lower() == ".json":
-        return json.loads(tables.read_text(path))
+        return json.loads(read_text(path))
     elif path.suffix.lower() in tables.SUFFIXES:
-        rows = [cells[:2] for _, cells in tables.read_rows(path)]
+        rows = [cells[:2] for _, cells in read_rows(path)]
     else:
-        rows = [re.split(r"[=\t]", line, maxsplit=1) for line in tables.read_text(path).splitlines() if line.strip()]
+        rows = [re.split(r"[=\t]", line, maxsplit=1) for line in read_text(path).splitlines() if line.strip()]
     if all(len(row) == 2 for row in rows):
         return {old: new for old, new in rows}
     if all(len(row) == 1 for row in rows):

@@ -14,6 +14,7 @@ from PIL import Image
 from keras_capsules import _checks
 from keras_capsules._log import note, progress, some
 from keras_capsules.data import arrays, catalog, folders, tables
+from keras_capsules.data.cells import Columns
 from keras_capsules.data.classes import Renaming, number_classes
 from keras_capsules.data.found import Found, Part
 from keras_capsules.data.images import UnreadableImage, is_image, open_image, white_level
@@ -24,7 +25,7 @@ SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 LOOKED_AT = 200  # pictures from which size and colour are inferred
 
 
-def _find(source: Any, columns: tables.Columns, as_images: bool) -> Found:
+def _find(source: Any, columns: Columns, as_images: bool) -> Found:
     if isinstance(source, (tuple, list)):
         return Found({"train": arrays.part(source[0], source[1], "The data", as_images)})
     if not str(source):
@@ -41,7 +42,7 @@ def _find(source: Any, columns: tables.Columns, as_images: bool) -> Found:
         return arrays.read_idx(idx)
     if path.is_dir():
         files = tables.in_folder(path)
-        if files and (columns != tables.Columns() or not folders.has_classes(path)):
+        if files and (columns != Columns() or not folders.has_classes(path)):
             return tables.read_folder(files, columns)
         if files:
             note(f"Labels come from the folders' names. To use {files[0].name}, give that file as the data.")
@@ -107,7 +108,7 @@ def _resized(images: np.ndarray, shape: tuple[Any, ...]) -> np.ndarray:
         if image.shape[2] > shape[2]:
             image = image @ [[0.299], [0.587], [0.114]]
         planes = (Image.fromarray(plane.astype("float32")) for plane in image.transpose(2, 0, 1))
-        target[:] = np.stack([plane.resize(shape[1::-1], Image.Resampling.BILINEAR) for plane in planes], -1)
+        target[:] = np.stack([np.asarray(p.resize(shape[1::-1], Image.Resampling.BILINEAR)) for p in planes], -1)
     return result
 
 
@@ -165,7 +166,7 @@ def load(
         images: The folder of the CSV's images, if they are not beside or below it.
         skip_unreadable: Name unreadable images and go on without them, instead of stopping.
     """
-    columns = tables.Columns(file_column, label_column, group_column, label_separator, images and str(images))
+    columns = Columns(file_column, label_column, group_column, label_separator, str(images) if images else None)
     found = _find(source, columns, as_images=model is None or len(model.input_shape) == 4)
     if not found.parts:
         raise ValueError(f"{source} holds no labelled images.")

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class PixelFile:
         with self._lock:
             for pixels, row in zip(batch, rows):
                 self._file.seek(int(row) * pixels.size)
-                self._file.readinto(pixels)
+                self._file.readinto(pixels.data)
         return self._preparation.scale(batch.reshape(-1, *self.shape[1:]))
 
 
@@ -172,6 +172,6 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
     return split.take(~held), split.take(held) if held.any() else None
 
 
-def spread(items: Sequence[Any], count: int) -> np.ndarray:
+def spread(items: Sized, count: int) -> np.ndarray:
     """Up to `count` indices, evenly spread over `items`."""
     return np.unique(np.linspace(0, len(items) - 1, min(count, len(items))).astype(int))

@@ -200,10 +200,10 @@ class Routing3D(_Sliding):
         self._require(input_shape, (5,), "(batch, height, width, capsules, dim)", 4)
         _, height, width, types, input_dim = input_shape
         outputs = math.prod(self._output_grid((height, width))) * self.num_capsules
-        if self._is_skip:  # the other path carries the signal, and short votes learn faster
-            gain = min(outputs / math.sqrt(types), 6.0)
-        else:  # the shortest votes whose agreement lifts the couplings above 1 / outputs
-            gain = 2.5 * outputs ** (2 / 3) / types ** (1 / 6)
+        # On its own the layer needs votes so long that their agreement lifts some couplings above 1 / outputs.
+        # In a cell the other path carries the signal, and short votes learn faster.
+        alone, in_cell = 2.5 * outputs ** (2 / 3) / types ** (1 / 6), min(outputs / math.sqrt(types), 6.0)
+        gain = in_cell if self._is_skip else alone
         shape = (*self._window(), input_dim, self.num_capsules, self.dim)
         self.kernel = self._add_kernel(shape, gain / math.sqrt(self._taps((height, width)) * self.dim))
         self.bias = self._add_bias((self.num_capsules, self.dim))

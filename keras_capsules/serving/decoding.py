@@ -132,7 +132,7 @@ def _gif(content: Tensor) -> Tensor:
     content = _limited(content, _number(content, 6, 2, True), _number(content, 8, 2, True), frames)
     flags = _number(content, 10, 1)
     blocks = tf.strings.substr(content, tf.cast(13 + flags // 128 * 6 * 2 ** (flags % 8), tf.int32), 2**16)
-    transparent = _number(_around(_around(blocks, b"\0,")[0], b"\x21\xf9\x04")[1], 0, 1) % 2
+    transparent = _number(_around(_around(b"\0" + blocks, b"\0,")[0], b"\x21\xf9\x04")[1], 0, 1) % 2
     opaque = _requiring(tf.equal(transparent, 0), "A GIF with transparency is not read. Send it as PNG.", content)
     return tf.io.decode_gif(opaque)[0]
 

@@ -54,7 +54,7 @@ def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
         )
         return answer(pixels * ((high - low) / 255) + low)
 
-    specs = {"serving_default": (answer, tf.TensorSpec((None, *model.input_shape[1:]), name="images"))}
+    specs: dict[str, Any] = {"serving_default": (answer, tf.TensorSpec((None, *model.input_shape[1:]), name="images"))}
     if preparation.takes_pictures:
         specs["serve_encoded"] = (answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
     with _inlining_functions():
