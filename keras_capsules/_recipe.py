@@ -14,6 +14,7 @@ from keras_capsules import _checks
 
 MODELS = ("capsnet", "deepcaps", "dl_capsnet", "feature_capsnet", "cnn")
 MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
+INHERITED = ("model", "width", "routings", "num_features", "decoder", "resize_to", "backbone", "image_size")
 
 Check = Callable[[str, Any], Any]
 
@@ -222,4 +223,5 @@ class Recipe:
     def part(self, *groups: str) -> dict[str, Any]:
         """The settings of some groups: data, model, training or augmentation."""
         fields = (field for field in dataclasses.fields(self) if field.metadata["group"] in groups)
-        return {field.name: getattr(self, field.name) for field in fields}
+        unused = INHERITED if self.from_model is not None else ()  # a fine-tuned model brings its own
+        return {field.name: getattr(self, field.name) for field in fields if field.name not in unused}

@@ -1,6 +1,7 @@
 """Hard training: a phase with the usual margins, then one with tighter margins (Rajasegaran et al., 2019)."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -182,8 +183,10 @@ class Trainer:
         layers = [[type(x).__name__, getattr(x, "routings", None)] for x in walk(self.model)]
         optimizer = self.optimizer and {key: v for key, v in self.optimizer["config"].items() if key != "name"}
         identity = self.plan.part(*(group for group in self.groups if group != "data"))
-        for key in ("epochs", "from_model"):
-            identity.pop(key, None)
+        del identity["epochs"]
+        if identity.get("from_model") is not None:
+            content = b"".join(weight.tobytes() for weight in self.model.get_weights()[:4])  # its first layers
+            identity["from_model"] = hashlib.sha256(content).hexdigest()[:12]
         weights = [[weight.shape, weight.trainable] for weight in self.model.weights]
         architecture = [layers[1:], weights, getattr(self.model, "class_names", None)]
         return identity | {

@@ -12,13 +12,14 @@ from PIL import Image
 from keras_capsules import _files, models
 from keras_capsules._log import note
 from keras_capsules._recipe import Recipe
+from keras_capsules._recipe import INHERITED
 from keras_capsules._types import PathLike
 from keras_capsules.data import Data, load
 from keras_capsules.data.preparation import SIZE_FOR_ANY, Preparation
 from keras_capsules.data.splits import hold_out, spread
 from keras_capsules.models.backbones import named_backbone
 from keras_capsules.models.cnn import CNN
-from keras_capsules.models.files import save_model
+from keras_capsules.models.files import copy_model, save_model
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.training import callbacks as hooks
 from keras_capsules.training.devices import Team
@@ -57,26 +58,27 @@ def train(
     """
     plan = Recipe().but(**read_settings(recipe)).but(**settings)
     if plan.from_model is not None:
-        fixed = (
-            "model",
-            "width",
-            "routings",
-            "num_features",
-            "decoder",
-            "resize_to",
-            "backbone",
-            "image_size",
-        )
-        for key in fixed:
+        for key in INHERITED:
             if settings.get(key) is not None:
                 raise ValueError(f"A fine-tuned model keeps its architecture and size, so {key} cannot be set.")
     elif plan.freeze and plan.backbone is None:
         raise ValueError("There is nothing to freeze without --from or --backbone.")
-    start = None if plan.from_model is None else resolve(plan.from_model)
+    start = None if plan.from_model is None else _starting_model(plan)
     data = read_data(plan, start)
     if show_input is not None:
         _show(data, Path(show_input))
     return Job(plan, data, start, optimizer=optimizer, callbacks=callbacks, verbose=verbose).run(out_dir, overwrite)
+
+
+def _starting_model(plan: Recipe) -> keras.Model:
+    model = copy_model(resolve(plan.from_model))
+    if not isinstance(model, models.CapsuleModel):
+        raise ValueError(f"Only a CapsuleModel can be fine-tuned. Give {plan.from_model} as the backbone instead.")
+    if not plan.keep_preparation:
+        model.preparation.clear()
+    elif "ink" in model.preparation:
+        note("Image files are cropped to one character, as for that model. --no-keep-preparation turns this off.")
+    return model
 
 
 def read_data(plan: Recipe, start: keras.Model | None = None) -> Data:

@@ -98,7 +98,7 @@ class RunFolder:
             if stored.get("format", 0) > FORMAT_VERSION:
                 raise ValueError(f"{self.path} was written by a newer keras-capsules. Upgrade to continue it.")
             changes = [
-                f"other {key}" if key in ("data", "architecture") else f"{key} {old}, not {identity.get(key)}"
+                f"other {key}" if key in ("data", "architecture", "from_model") else f"{key} {old}, not {identity.get(key)}"
                 for key, old in stored.get("identity", {}).items()
                 if old != identity.get(key)
             ]
