@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib.pyplot  # noqa: F401 - lets a notebook display the figures
 import numpy as np
 from keras import ops
-from matplotlib.colors import PowerNorm
+from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.figure import Figure
 from sklearn import metrics
 
@@ -42,7 +42,8 @@ def _grid(rows: int, columns: int, side: float = 1.15, title: float = 0.0) -> tu
     figure = Figure(figsize=(side * columns + 0.4, (side + title) * rows + 0.3), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False)
     for axes in grid.flat:
-        axes.set(xticks=[], yticks=[], frame_on=False)
+        axes.set(xticks=[], yticks=[], frame_on=False)  # `_show` frames the ones that are used
+        axes.spines[:].set_color("silver")
     return figure, grid
 
 
@@ -52,6 +53,7 @@ def _show(axes: Any, image: np.ndarray, model: Any, **kwargs: Any) -> None:
         raise ValueError(f"This plot needs images (height, width, channels), but an input's shape is {image.shape}.")
     low, high = getattr(model, "value_range", None) or (min(image.min(), 0), max(image.max(), 1))
     unit = np.clip((image.astype("float32") - low) / (high - low), 0, 1)
+    axes.set_frame_on(True)
     axes.imshow(unit if unit.shape[2] == 3 else unit.mean(axis=2), cmap="gray", vmin=0, vmax=1, **kwargs)
 
 
@@ -132,17 +134,20 @@ def coupling_map(model: Any, x: Any, count: int = 8) -> Figure:
     if maps is None:
         raise ValueError("A coupling map needs a model with one DynamicRouting layer that is fed from a 2D grid.")
     figure, grid = _grid(maps.shape[1] + 1, len(x), 1.3)
-    reach = max(float(np.abs(maps - 1).max()), 1e-3)
+    reach = max(float(np.exp(np.abs(np.log(np.maximum(maps, 0.05))).max())), 1.001)
+    extent = (0, x.shape[2], x.shape[1], 0)
     for column, image, iterations in zip(grid.T, x, maps):
         for axes in column:
-            _show(axes, image, model, extent=(0, image.shape[1], image.shape[0], 0))
+            _show(axes, image, model, extent=extent)
         for axes, values in zip(column[1:], iterations):
-            limits = {"vmin": 1 - reach, "vmax": 1 + reach, "extent": (0, image.shape[1], image.shape[0], 0)}
-            overlay = axes.imshow(values, cmap="RdBu_r", alpha=0.8, interpolation="nearest", **limits)
+            norm = LogNorm(1 / reach, reach, clip=True)
+            overlay = axes.imshow(values, "RdBu_r", norm, alpha=0.8, interpolation="nearest", extent=extent)
     for number, axes in enumerate(grid[:, 0]):
         axes.set_ylabel(f"iteration {number}" if number else "input")
+    ticks = reach ** np.linspace(-1, 1, 5)
     scale = figure.colorbar(overlay, ax=grid, shrink=0.7, label="coupling / uniform coupling")
-    scale.ax.set_ylim(max(0, 1 - reach), 1 + reach)
+    scale.set_ticks(ticks.tolist(), labels=[f"{tick:.3g}" for tick in ticks])
+    scale.minorticks_off()
     return figure
 
 

@@ -33,5 +33,7 @@ def FeatureCapsNet(
     features = FeatureCapsule(num_features, 16, routings, name="feature_capsules")(x)
 
     drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
-    scores = FeatureScores(num_classes, drawing, reconstruction_weight=0.392, name="scores")(features)
+    # Adam moves a wide network's features faster, and the margin loss cannot leave a saturated softmax.
+    logit_scale = min(8.0, 2 / width)
+    scores = FeatureScores(num_classes, drawing, 0.392, logit_scale, name="scores")(features)
     return CapsuleModel(images, scores, name="feature_capsnet", class_names=class_names)

@@ -8,12 +8,15 @@ import hashlib
 import json
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
+import keras_capsules as kc
 from keras_capsules._files import write_json
 from keras_capsules.models.pretrained import FOLDER, manifest, resolve
 
@@ -53,22 +56,33 @@ def pinned_inputs(shape: tuple[int, ...]) -> np.ndarray:
     return np.stack([255.0 * (stripes // 3 % 4 > 0) for stripes in (rows, columns, rows + columns)])
 
 
+def save_compactly(model: keras.Model, path: Path) -> None:
+    """Rounds the weights to 8 significant bits and deflates the archive, which more than halves the file."""
+    model.set_weights([((w.view("uint32") + 0x8000) & 0xFFFF0000).view("float32") for w in model.get_weights()])
+    model.save(path)
+    with zipfile.ZipFile(path) as stored:
+        members = {name: stored.read(name) for name in stored.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as deflated:
+        for name, content in members.items():
+            deflated.writestr(name, content)
+
+
 def add(name: str, run: Path) -> None:
     title, terms, preparation = next(value for key, value in DATA.items() if name.endswith(key))
     metrics = json.loads((run / "metrics.json").read_text("utf-8"))
     recipe = tomllib.loads((run / "recipe.toml").read_text("utf-8"))
-    del recipe["data"]  # a path on the machine that trained it
+    source = recipe.pop("data")  # a path on the machine that trained it
     trained = (run / "splits.csv").read_text("utf-8").count(",train\n")
 
     model, path = resolve(run), FOLDER / f"{name}.keras"
     model.name = name
     model.preparation.update(preparation)
-    model.save(path)
+    save_compactly(model, path)
     entry = {
         "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
         "bytes": path.stat().st_size,
         "parameters": model.count_params(),
-        "test_accuracy": round(metrics["test_accuracy"], 6),
+        "test_accuracy": round(kc.evaluate(path, source)["accuracy"], 6),
         "paper": PAPERS.get(name),
         "data": title,
         "images": f"{trained:,} / {metrics['val_count']:,} / {metrics['test_count']:,}",

@@ -108,7 +108,7 @@ class FeatureScores(Scores):
         decoder: A model from all features, flattened, to the image, with pixels from 0 to 1.
         reconstruction_weight: Factor on the mean squared error of the reconstruction.
         logit_scale: Factor on the logits. Capsules are shorter than 1, and the margin loss passes little
-            gradient through a wide, flat softmax.
+            gradient through a wide, flat softmax. Lower it if the scores saturate in the first steps.
     """
 
     def __init__(
