@@ -113,22 +113,18 @@ def cases(gpu: bool) -> Iterator[Case]:
     yield "one-image-64", "deepcaps", case(latency, M.DeepCaps, CIFAR)
     yield "one-image-64", "dl_capsnet", case(latency, M.DLCapsNet, CIFAR)
     for classes in (10, 50, 199):
-        for batch in (32, 128):
-            group = f"features-{classes}-batch-{batch}"
-            yield group, "capsnet", case(training, M.CapsNet, MNIST, classes, batch)
-            if batch == 32 and classes < 199:
-                yield group, "textbook capsnet", case(training, textbook.capsnet, MNIST, classes, batch)
-            for count in (2, 8, 20) if batch == 128 else (8,):
-                yield (
-                    group,
-                    f"{count} features",
-                    case(training, M.FeatureCapsNet, MNIST, classes, batch, num_features=count),
-                )
-    yield "features-199-batch-32", "textbook capsnet", case(training, textbook.capsnet, MNIST, 199, 32)
+        group, step = f"features-{classes}", case(training, shape=MNIST, classes=classes, batch=128)
+        yield group, "capsnet", case(step, M.CapsNet)
+        for count in (2, 8, 20) if classes == 199 else (2, 20):
+            yield group, f"{count} features", case(step, M.FeatureCapsNet, num_features=count)
+    features = case(M.FeatureCapsNet, num_features=8)
+    for name, build in (("textbook capsnet", textbook.capsnet), ("capsnet", M.CapsNet), ("8 features", features)):
+        for batch in (16, 48) if build is textbook.capsnet else (16, 256):
+            yield f"batches-{name}", f"batch {batch}", case(training, build, MNIST, 199, batch)
     yield "augmentation", "step at width 0.25", case(training, M.CapsNet, MNIST, 10, 128, width=0.25)
     yield "augmentation", "all six changes", augmentation
     for batch in (1, 64):
-        for way in ("predict", "predict_on_batch", "serving_default", "serve_encoded"):
+        for way in ("predict_on_batch", "predict", "serving_default", "serve_encoded"):
             yield f"serving-{batch}", way, case(serving, way, batch)
 
 

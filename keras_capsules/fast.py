@@ -6,7 +6,8 @@ Routing never needs the votes `W u` themselves:
 - the logits after several iterations are the agreement with the sum of the earlier outputs.
 
 So an iteration is a function of the inputs, the kernel and that sum, and each input adds to it on its own.
-Dense routing goes through the inputs in chunks, and recomputes each chunk in the backward pass.
+Dense routing goes through the inputs in chunks, and recomputes each chunk in the backward pass. Only where
+the votes are few does it form them, which is quicker.
 """
 
 import functools
@@ -22,7 +23,8 @@ from keras_capsules._types import Tensor
 from keras_capsules.routing import EPSILON, widen
 
 CHUNK_VALUES = 12_288  # inputs x input_dim x outputs in a chunk: at batch 64, tensors of 3 MB
-FEW_VOTES = 400_000  # up to this many values, forming the votes is quicker
+FEW_VOTES = 2**25  # values: 128 MiB
+ASSUMED_BATCH = 128  # where the batch size is not known when the graph is traced
 
 
 def _add(terms: Iterable[Tensor]) -> Tensor:
@@ -33,6 +35,12 @@ def _dot(a: Tensor, b: Tensor, axis: int) -> Tensor:
     """`sum(a * b, axis, keepdims=True)` term by term, which XLA's CPU compiler fuses and a reduction not."""
     terms = a.shape[axis]
     return _add(x * y for x, y in zip(ops.split(a, terms, axis), ops.split(b, terms, axis)))
+
+
+def _softmax_over(logits: Tensor, axis: Any) -> Tensor:
+    """A float32 softmax over any axes, without the transposes that `ops.softmax` makes for them."""
+    weights = ops.exp(widen(logits) - ops.stop_gradient(ops.max(widen(logits), axis, keepdims=True)))
+    return weights / ops.sum(weights, axis, keepdims=True)
 
 
 def _upstream(args: tuple[Tensor, ...], upstream: Tensor) -> Tensor:
@@ -46,11 +54,15 @@ def _squash_forward(s: Tensor) -> Tensor:
     return ops.cast(wide * (ops.sqrt(square + EPSILON) / (1 + square)), s.dtype)
 
 
-def _squash_backward(s: Tensor, gradient: Tensor) -> Tensor:
+def _summed_dot(a: Tensor, b: Tensor, axis: int) -> Tensor:
+    return ops.sum(a * b, axis, keepdims=True)
+
+
+def _squash_backward(s: Tensor, gradient: Tensor, dot: Callable[..., Tensor] = _dot) -> Tensor:
     wide, gradient = widen(s), widen(gradient)
-    square = _dot(wide, wide, -1)
+    square = dot(wide, wide, -1)
     norm = ops.sqrt(square + EPSILON)
-    along = _dot(wide, gradient, -1) * ((1 - square) / (1 + square)) / (norm * (1 + square))
+    along = dot(wide, gradient, -1) * ((1 - square) / (1 + square)) / (norm * (1 + square))
     return ops.cast(gradient * (norm / (1 + square)) + wide * along, s.dtype)
 
 
@@ -76,6 +88,54 @@ def _iterate(uniform_sum: Tensor, weighted_sum: Callable[..., Tensor], routings:
     return ops.cast(capsules, uniform_sum.dtype)
 
 
+def _route_votes(votes: Tensor, bias: Tensor, routings: int) -> Tensor:
+    """`route` on votes of shape `(batch, outputs, inputs, dim)`, by matrix products.
+
+    The votes' gradient is a sum of outer products, two for each iteration, and is formed once from them all.
+    """
+
+    @ops.custom_gradient
+    def routed(votes: Tensor, bias: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        def combine(weights: Tensor) -> Tensor:  # (batch, outputs, 1, inputs) -> (batch, outputs, 1, dim)
+            return widen(ops.matmul(ops.cast(weights, votes.dtype), votes))
+
+        def agreement(v: Tensor) -> Tensor:  # and back
+            return widen(ops.matmul(ops.cast(v, votes.dtype), ops.swapaxes(votes, 2, 3)))
+
+        batch, outputs, inputs, _ = ops.shape(votes)
+        couplings, sums, earlier = [ops.full((batch, outputs, 1, inputs), 1 / outputs, "float32")], [], [0.0]
+        for iteration in range(routings):
+            if iteration:
+                couplings.append(_softmax_over(agreement(earlier[-1]), axis=1))
+            sums.append(combine(couplings[-1]) + widen(bias)[:, None])
+            capsules = routing.squash(sums[-1])
+            earlier.append(earlier[-1] + capsules)
+
+        def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+            d_v, d_earlier, d_bias, pairs = _upstream(args, upstream)[:, :, None], 0.0, 0.0, []
+            for iteration in reversed(range(routings)):
+                c, d_s = couplings[iteration], _squash_backward(sums[iteration], d_v, _summed_dot)
+                pairs.append((c, d_s))
+                d_bias += ops.sum(d_s, axis=(0, 2))
+                if iteration:
+                    d_c = agreement(d_s)
+                    d_logits = c * (d_c - _summed_dot(c, d_c, 1))
+                    pairs.append((d_logits, earlier[iteration]))
+                    d_v = d_earlier = d_earlier + combine(d_logits)
+            left, right = (ops.cast(ops.concatenate(side, axis=2), votes.dtype) for side in zip(*pairs))
+            return ops.matmul(ops.swapaxes(left, 2, 3), right), ops.cast(d_bias, bias.dtype)
+
+        return ops.cast(capsules[:, :, 0], votes.dtype), gradient
+
+    return routed(votes, bias)
+
+
+def _votes(capsules: Tensor, kernel: Tensor) -> Tensor:
+    inputs, input_dim, outputs, dim = kernel.shape
+    votes = ops.matmul(ops.swapaxes(capsules, 0, 1), ops.reshape(kernel, (inputs, input_dim, -1)))
+    return ops.transpose(ops.reshape(votes, (inputs, -1, outputs, dim)), (1, 2, 0, 3))
+
+
 # In a chunk the batch comes last, so that every product and sum runs along it:
 # u is (inputs, input_dim, batch), w is (outputs, inputs * input_dim, dim), v is (outputs, dim, batch).
 
@@ -95,9 +155,7 @@ def _agreement(pulled: Tensor, u: Tensor) -> Tensor:
 
 
 def _couplings(pulled: Tensor, u: Tensor) -> Tensor:
-    logits = _agreement(pulled, u)
-    weights = ops.exp(logits - ops.max(logits, axis=0))
-    return weights / ops.sum(weights, axis=0)
+    return _softmax_over(_agreement(pulled, u), axis=0)
 
 
 def _chunk_forward(u: Tensor, w: Tensor, v: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -136,7 +194,8 @@ def _into_chunks(capsules: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
     inputs, input_dim, outputs, dim = kernel.shape
     largest = min(inputs, max(4, CHUNK_VALUES // (input_dim * outputs)))
     size = min(range(largest, largest // 2, -1), key=lambda size: -inputs % size)
-    if spare := -inputs % size:  # a zero capsule casts no vote
+    spare = -inputs % size
+    if spare:  # a zero capsule casts no vote
         capsules = ops.pad(capsules, ((0, 0), (0, spare), (0, 0)))
         kernel = ops.pad(kernel, ((0, spare), (0, 0), (0, 0), (0, 0)))
     count = (inputs + spare) // size
@@ -155,23 +214,21 @@ def dense_routing(levels: Sequence[tuple[Tensor, Tensor]], routings: int, bias: 
     """`route` on the joined `dense_votes` of each `(capsules, kernel)` in `levels`."""
     batch = levels[0][0].shape[0]
     values = sum(math.prod(kernel.shape) // kernel.shape[1] for _, kernel in levels)
-    if values * (batch if isinstance(batch, int) else 64) <= FEW_VOTES:
-        votes = ops.concatenate([routing.dense_votes(*level) for level in levels], axis=1)
-        return routing.route(votes, routings, bias)[0]
+    if values * (batch if isinstance(batch, int) else ASSUMED_BATCH) <= FEW_VOTES:
+        votes = ops.concatenate([_votes(*level) for level in levels], axis=2)
+        zeros = ops.zeros(levels[0][1].shape[2:], votes.dtype)  # a custom gradient takes a tensor, not a variable
+        return _route_votes(votes, zeros if bias is None else zeros + bias, routings)
     chunks = [_into_chunks(*level) for level in levels]
     first = _add(_uniform_sum(*level) for level in levels)
     return _iterate(first, lambda v: _add(_chunked_sum(u, w, v) for u, w in chunks), routings, bias)
-
-
-def _softmax(logits: Tensor) -> Tensor:
-    return ops.cast(ops.softmax(widen(logits)), logits.dtype) if logits.shape[-1] != 1 else logits * 0 + 1
 
 
 def shared_routing(levels: Sequence[tuple[Tensor, Tensor]], routings: int, bias: Tensor, scale: Tensor) -> Tensor:
     """`route` on the joined `shared_votes` of each `(capsules, kernel)`. `scale` is `(batch, 1, 1)`."""
 
     def weighted_sum(v: Tensor, u: Tensor, w: Tensor) -> Tensor:
-        couplings = _softmax(ops.einsum("bptk,btkj->btpj", u, ops.einsum("tkjd,bjd->btkj", w, v)))
+        logits = ops.einsum("bptk,btkj->btpj", u, ops.einsum("tkjd,bjd->btkj", w, v))
+        couplings = ops.cast(_softmax_over(logits, axis=-1), u.dtype)
         weighted = ops.einsum("btpj,bptk->btkj", couplings, mean_of(u))
         return ops.einsum("btkj,tkjd->bjd", weighted, w)
 
@@ -194,10 +251,8 @@ def conv_routing(
 
     def weighted_sum(v: Tensor) -> Tensor:  # v is (outputs, rows, dim), and so is the result
         pulled = ops.swapaxes(ops.matmul(v, ops.swapaxes(w, 1, 2)), 0, 1)
-        logits = widen(ops.matmul(patches, ops.swapaxes(pulled, 1, 2)))
-        logits = ops.reshape(logits, (-1, positions, types, outputs))
-        weights = ops.exp(logits - ops.stop_gradient(ops.max(logits, axis=(1, 3), keepdims=True)))
-        couplings = ops.cast(weights / ops.sum(weights, axis=(1, 3), keepdims=True), patches.dtype)
+        logits = ops.reshape(ops.matmul(patches, ops.swapaxes(pulled, 1, 2)), (-1, positions, types, outputs))
+        couplings = ops.cast(_softmax_over(logits, axis=(1, 3)), patches.dtype)
         weighted = ops.matmul(ops.swapaxes(ops.reshape(couplings, (-1, types, outputs)), 1, 2), patches)
         return ops.matmul(ops.swapaxes(weighted, 0, 1), w)
 

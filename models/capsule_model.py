@@ -125,12 +125,13 @@ class CapsuleModel(keras.Model):
         if self.decoder is None:
             return loss
         head = self.layers[-1]
-        if (capsules := head._take_capsules()) is None:  # the caller did not just run this model
+        capsules, scaling = head._take_capsules(), self._scaling()
+        if capsules is None:  # the caller did not just run this model
             self(x, training=training)
             capsules = head._take_capsules()
         drawn = head.decode(capsules, y, training)
         target = ops.cast(keras.tree.flatten(x)[0], "float32")
-        if scaling := self._scaling():
+        if scaling:
             target = scaling(target if len(target.shape) == 4 else target[..., None])
         size = int(np.prod(drawn.shape[1:]))
         # A Loss object, because it divides by the number of replicas and a bare mean does not.

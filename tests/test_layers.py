@@ -64,8 +64,9 @@ def test_shapes_batches_config_and_saving(case, tmp_path):
 def test_precisions_and_xla(case, policy, jit, monkeypatch):
     _, reference, x = build(case)
     expected = flat(reference(x))
-    monkeypatch.setattr(fast, "FEW_VOTES", 0)  # the chunked path, which has more that could go wrong
-    monkeypatch.setattr(fast, "CHUNK_VALUES", 400)
+    if case == "DynamicRouting":  # in chunks; FeatureCapsule takes the other path
+        monkeypatch.setattr(fast, "FEW_VOTES", 0)
+        monkeypatch.setattr(fast, "CHUNK_VALUES", 400)
     layer, model, _ = build(case, dtype=policy)
     model.set_weights(reference.get_weights())
     outputs = model(x)

@@ -61,6 +61,14 @@ def test_an_interrupted_run_ends_as_the_unbroken_one(unbroken, tmp_path):
     assert outcome(tmp_path) == unbroken[2]
 
 
+def test_an_interrupt_in_the_first_epoch_leaves_the_model_as_it_was():
+    model = small_model()
+    before = model(X[:2])
+    with pytest.raises(KeyboardInterrupt):
+        hard_train(model, X, Y, epochs=1, callbacks=[Interrupt(0)])
+    np.testing.assert_array_equal(model(X[:2]), before)
+
+
 def test_more_epochs_extend_a_run(unbroken, tmp_path):
     for epochs in ((1, 1), (2, 1), (2, 2)):
         run(tmp_path, epochs)

@@ -132,13 +132,11 @@ def test_layers_and_loss_equal_the_released_deepcaps_code(shared, path):
         assert float(loss(ref["loss_labels"], ref["loss_scores"])) == pytest.approx(ref[key], abs=1e-6)
 
 
-@pytest.mark.parametrize("inputs", [3, 8, 13])  # one chunk, whole chunks, and a padded one
-def test_chunked_routing_has_the_plain_values_and_gradients(monkeypatch, inputs):
-    monkeypatch.setattr(fast, "FEW_VOTES", 0)
-    monkeypatch.setattr(fast, "CHUNK_VALUES", 1)
+@pytest.mark.parametrize(("inputs", "routings"), [(3, 2), (8, 3), (13, 4)])  # one chunk, whole chunks, and a padded one
+def test_dense_routing_has_the_plain_values_and_gradients(path, inputs, routings):
     assert_same(
-        lambda u, w, b: fast.dense_routing([(u, w)], 3, b),
-        lambda u, w, b: routing.route(routing.dense_votes(u, w), 3, b)[0],
+        lambda u, w, b: fast.dense_routing([(u, w)], routings, b),
+        lambda u, w, b: routing.route(routing.dense_votes(u, w), routings, b)[0],
         normal(inputs, (2, inputs, 5), (inputs, 5, 6, 7), (6, 7)),
     )
 

@@ -23,7 +23,7 @@ tf = pytest.importorskip("tensorflow")
 predict_pb2 = pytest.importorskip("tensorflow_serving.apis.predict_pb2")
 decoding = pytest.importorskip("keras_capsules.serving.decoding")
 
-KINDS = ["trained", "deepcaps_h5", "dl_capsnet_mixed", "ensemble", "grouped_backbone"]
+KINDS = ["trained", "deepcaps_h5", "dl_capsnet_mixed", "many_classes", "ensemble", "grouped_backbone"]
 REFUSED = {
     "text": (b"hello", "not a PNG, JPEG, BMP or GIF"),
     "empty": (b"", "not a PNG, JPEG, BMP or GIF"),
@@ -50,6 +50,8 @@ def build(kind, folder, request):
         model = kc.models.DLCapsNet((12, 16, 3), 60, width=TINY, routings=2, resize_to=20, value_range=(-1, 1))
         keras.config.set_dtype_policy("float32")
         return model
+    if kind == "many_classes":  # routed in chunks
+        return kc.models.CapsNet((24, 24, 1), 600, width=TINY, decoder=False)
     if kind == "ensemble":
         return kc.models.Ensemble([kc.models.CapsNet((20, 20, 1), 3, width=TINY) for _ in range(2)])
     backbone = keras.Sequential([keras.Input((10, 10, 3)), keras.layers.Conv2D(6, 3, groups=3)])

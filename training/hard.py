@@ -1,46 +1,15 @@
 """Hard training: a phase with the usual margins, then one with tighter margins (Rajasegaran et al., 2019)."""
 
-import dataclasses
-import hashlib
-import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_capsules import _files, _memory, _xla
-from keras_capsules._log import note
 from keras_capsules._recipe import Recipe
 from keras_capsules._types import PathLike
-from keras_capsules.data import Data, Split
-from keras_capsules.data.splits import hold_out
-from keras_capsules.layers import FeatureScores
-from keras_capsules.losses import MarginLoss
-from keras_capsules.models.files import walk, with_precision
-from keras_capsules.training import callbacks as hooks
-from keras_capsules.training import curves, devices, feed
+from keras_capsules.data import Data
 from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.run_folder import PHASES, Checkpoint, RunFolder
-
-STREAM_BATCH_SIZE = 32
-
-
-@dataclasses.dataclass
-class Run:
-    """A finished run.
-
-    Attributes:
-        model: The model, with the weights of the best epoch.
-        metrics: What `metrics.json` holds.
-        history: One row for each epoch, as in `history.csv`.
-        out_dir: The run's folder, or None.
-    """
-
-    model: keras.Model = dataclasses.field(repr=False)
-    metrics: dict[str, Any]
-    history: list[dict[str, Any]] = dataclasses.field(repr=False)
-    out_dir: Path | None
+from keras_capsules.training.trainer import Run, Trainer
 
 
 def hard_train(
@@ -86,253 +55,14 @@ def hard_train(
     if foreign := settings.keys() & plan.part("data", "model").keys():
         raise ValueError(f"hard_train is given its model and data, so {min(foreign)!r} has no effect. Use train.")
     if isinstance(x, Data):
+        _adopt_class_names(model, x.class_names)
         x, validation_data, test_data = x.train, validation_data or x.validation, test_data or x.test
     data = {"train": x if y is None else (x, y), "validation": validation_data, "test": test_data}
     return Trainer(model, data, plan, out_dir, optimizer, callbacks, verbose).run(overwrite)
 
 
-def settled(plan: Recipe, count: int | None, replicas: int) -> Recipe:
-    """The recipe with the choices that follow from the number of training inputs."""
-    size = STREAM_BATCH_SIZE if count is None else 16 << sum(count >= limit for limit in (1000, 10_000, 40_000))
-    size = plan.batch_size or math.ceil(min(size, count or size) / replicas) * replicas
-    if size % replicas:
-        raise ValueError(f"batch_size must be a multiple of the {replicas} replicas, but is {size}.")
-    total = min(40, max(10, round(60_000 / (count or 1))))
-    return plan.but(
-        batch_size=size,
-        epochs=plan.epochs or (total - total // 4, total // 4),
-        learning_rate=plan.learning_rate or (2e-3 if plan.schedule == "cosine" else 1e-3),
-        loss=plan.loss or "margin",
-    )
-
-
-def fingerprint(splits: dict[str, Any]) -> list[Any]:
-    return [s._scan[0] if isinstance(s, Split) else None for s in (splits["train"], splits["validation"])]
-
-
-def reported(split: str, scores: dict[str, Any]) -> dict[str, Any]:
-    return {f"{split}_{key}": scores[key] for key in (*hooks.SUMMARY, "loss", "count") if key in scores}
-
-
-class Trainer:
-    """One model's run."""
-
-    def __init__(
-        self,
-        model: keras.Model,
-        data: dict[str, Any],
-        plan: Recipe,
-        out_dir: PathLike | None,
-        optimizer: Any,
-        callbacks: Sequence[keras.callbacks.Callback],
-        verbose: bool,
-        groups: Sequence[str] = ("training", "augmentation"),
-    ) -> None:
-        self.team = devices.Team(model)
-        self.model, self.folder, self.groups = model, RunFolder(out_dir, self.team), groups
-        self.optimizer = None if optimizer is None else keras.optimizers.serialize(keras.optimizers.get(optimizer))
-        self.callbacks, self.verbose = list(callbacks or ()), verbose and self.team.writes
-
-        size = plan.batch_size or STREAM_BATCH_SIZE
-        titles = {"train": "The training", "validation": "The validation", "test": "The test"}
-        self.splits = {name: feed.checked(data[name], model, size, title) for name, title in titles.items()}
-        train = self.splits["train"]
-        if train is None:
-            raise ValueError("There is no training data.")
-        if isinstance(train, Split) and self.splits["validation"] is None:
-            train, self.splits["validation"] = hold_out(train, plan.validation_fraction)
-            self.splits["train"] = train
-        elif not isinstance(train, Split) and plan.class_weight == "balanced":
-            raise ValueError("Balanced class weights need all labels. For a dataset, give {index: weight}.")
-        self.plan = settled(plan, len(train) if isinstance(train, Split) else None, self.team.replicas)
-        indices = set(map(str, range(model.output_shape[-1])))
-        if isinstance(plan.class_weight, dict) and (unknown := plan.class_weight.keys() - indices):
-            raise ValueError(f"class_weight's keys must be class indices, but one is {min(unknown)!r}.")
-        self.steps = math.ceil(len(train) / self.plan.batch_size) if isinstance(train, Split) else train.steps
-        self.example = train if isinstance(train, Split) else train.first
-        if self.example.labels.ndim == 2:
-            if isinstance(model.layers[-1], FeatureScores) or self.plan.loss == "cross_entropy":
-                raise ValueError("Some inputs have several labels or none, which only class capsules can learn.")
-            if hasattr(model, "multi_label"):
-                model.multi_label = True
-
-    def _say(self, text: str) -> None:
-        if self.verbose:
-            note(text)
-
-    def run(self, overwrite: bool) -> Run:
-        with self.folder.locked():
-            self.folder.claim(self._identity(), overwrite)
-            saved = self._resumed()
-            self.folder.describe(self.plan.part(*self.groups), self.splits)
-            self._introduce()
-            self.judge = hooks.Judge(self.team.alone(with_precision, self.model, "float32"), self.team)
-            self.state = saved["soft"] or Checkpoint()
-            try:
-                self._both_phases(saved)
-            except FloatingPointError as error:
-                kept = f"The best checkpoint, of epoch {self.state.best_epoch}, is kept." if self.state.best else ""
-                raise FloatingPointError(f"{error} {kept} Try a lower learning rate, and check the data.") from None
-            finally:
-                if self.state.best:
-                    self.model.set_weights(self.state.best)
-            return self._finish()
-
-    def _identity(self) -> dict[str, Any]:
-        """What must be the same for a run to go on. The data counts by content, wherever it is kept."""
-        layers = [[type(x).__name__, getattr(x, "routings", None)] for x in walk(self.model)]
-        optimizer = self.optimizer and {key: v for key, v in self.optimizer["config"].items() if key != "name"}
-        identity = self.plan.part(*(group for group in self.groups if group != "data"))
-        del identity["epochs"]
-        if identity.get("from_model") is not None:
-            content = b"".join(weight.tobytes() for weight in self.model.get_weights()[:4])  # its first layers
-            identity["from_model"] = hashlib.sha256(content).hexdigest()[:12]
-        weights = [[weight.shape, weight.trainable] for weight in self.model.weights]
-        architecture = [layers[1:], weights, getattr(self.model, "class_names", None)]
-        return identity | {
-            "optimizer": optimizer,
-            "architecture": architecture,
-            "data": fingerprint(self.splits),
-        }
-
-    def _resumed(self) -> dict[str, Checkpoint | None]:
-        saved = {phase: self.folder.load(phase) for phase in PHASES}
-        latest = saved["hard"] or saved["soft"]
-        done = [latest.done(phase) if latest else 0 for phase in PHASES]
-        if any(have > wanted for have, wanted in zip(done, self.plan.epochs)):
-            self.folder.refuse(f"more epochs, {done[0]},{done[1]}")
-        if saved["hard"] and done[0] < self.plan.epochs[0] and not (saved["soft"] and saved["soft"].stopped):
-            self._say(
-                "With more soft epochs, the hard phase starts anew. model-before-extension.keras keeps its result."
-            )
-            self.folder.drop_hard_phase()
-            saved["hard"] = None
-        return saved
-
-    def _introduce(self) -> None:
-        sizes = [f"{len(split):,} {name}" for name, split in self.splits.items() if isinstance(split, Split)]
-        shape, weights = self.example._shape, self.model.count_params()
-        self._say(f"Device: {devices.describe()}.")
-        self._say(
-            f"Model: {self.model.name}, {weights:,} parameters. Data: {', '.join(sizes) or 'a stream'}; "
-            f"{'x'.join(map(str, shape))}, {self.model.output_shape[-1]} classes, batches of {self.plan.batch_size}."
-        )
-        if self.splits["validation"] is None:
-            self._say("There is no validation data, so the last epoch is kept.")
-        _memory.warn_if_too_large(
-            f"The model, with {weights:,} parameters at batch size {self.plan.batch_size},",
-            weights * _memory.BYTES_PER_TRAINED_WEIGHT
-            + self.plan.batch_size * _memory.activation_bytes(walk(self.model)),
-            "Use a smaller batch size, smaller images or a smaller width.",
-        )
-
-    def _both_phases(self, saved: dict[str, Checkpoint | None]) -> None:
-        trained = self.model
-        if self.plan.mixed_precision:
-            with self.team.scope():
-                trained = with_precision(self.model, "mixed_bfloat16" if _xla.on_cpu() else "mixed_float16")
-        progress = hooks.Progress(self.plan.epochs, self.steps)
-        try:
-            for phase, epochs in zip(PHASES, self.plan.epochs):
-                state = self.state
-                self.state = saved[phase] or Checkpoint(list(state.history), state.best_epoch, best=state.best)
-                if self.state.done(phase) < epochs and not self.state.stopped:
-                    if saved[phase]:
-                        self._say(f"Resuming after epoch {len(self.state.history)}.")
-                    self._phase(trained, phase, range(self.state.done(phase), epochs), progress, saved["soft"])
-                if phase == "soft":
-                    saved["soft"] = self.state
-        finally:
-            progress.close()
-
-    def _optimizer(self, phase: str, epochs: int) -> keras.optimizers.Optimizer:
-        if self.optimizer:
-            return keras.optimizers.deserialize(self.optimizer)
-        schedules, rate = keras.optimizers.schedules, self.plan.learning_rate
-        setters = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
-        schedule = "constant" if any(isinstance(c, setters) for c in self.callbacks) else self.plan.schedule
-        if schedule != "constant" and not self.steps:  # a stream of unknown length
-            self.steps = sum(1 for _ in self.splits["train"])
-        if schedule == "exponential":
-            rate = schedules.ExponentialDecay(rate, self.steps, 0.96, staircase=True)
-        elif schedule == "cosine":
-            # The hard phase refines an annealed model, which the full rate would first undo.
-            peak = rate / 4 if phase == "hard" and self.plan.epochs[0] else rate
-            steps = epochs * self.steps
-            warmup = min(steps // 10, 200)
-            start = peak / 10 if warmup else peak
-            rate = schedules.CosineDecay(start, steps - warmup, 0.01, warmup_target=peak, warmup_steps=warmup)
-        optimizer = keras.optimizers.Adam(rate, weight_decay=self.plan.weight_decay or None)
-        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-        return optimizer
-
-    def _compile(self, model: keras.Model, phase: str, epochs: int) -> None:
-        one_hot = getattr(self.splits["train"], "one_hot", False)
-        loss: Any = MarginLoss.hard() if phase == "hard" and self.plan.loss == "margin" else MarginLoss()
-        if self.plan.loss == "cross_entropy":
-            loss = "categorical_crossentropy" if one_hot else "sparse_categorical_crossentropy"
-        with self.team.scope():
-            optimizer = self._optimizer(phase, epochs)
-            in_float16 = any(layer.compute_dtype == "float16" for layer in model.layers)
-            if in_float16 and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            metric = "binary_accuracy" if self.example.labels.ndim == 2 else "accuracy"
-            model.compile(optimizer=optimizer, loss=loss, metrics=[metric])
-            model.optimizer.build(model.trainable_variables)
-
-    def _phase(self, model: keras.Model, phase: str, epochs: range, progress: Any, soft: Checkpoint | None) -> None:
-        """Trains `epochs`, which are counted within the phase."""
-        state, train = self.state, self.splits["train"]
-        self._compile(model, phase, epochs.stop)
-        if state.variables:
-            for variable, value in zip(hooks.training_variables(model), state.variables, strict=True):
-                variable.assign(value)
-        elif state.best and soft:
-            own = [*model.trainable_variables, *model.non_trainable_variables]
-            for variable, value in zip(own, soft.variables):  # for the random generators' states
-                variable.assign(value)
-            model.set_weights(state.best)
-
-        first, last = len(state.history), len(state.history) + len(epochs)
-        source: dict[str, Any]
-        if isinstance(train, Split):
-            share = (self.team.process, self.team.processes)
-            batches = feed.Batches(train, self.plan, PHASES.index(phase), epochs, share)
-            source = {"x": batches, "steps_per_epoch": self.steps, "shuffle": False}
-        else:
-            weights = self.plan.class_weight
-            by_index = None if weights == "none" else {int(key): weight for key, weight in weights.items()}
-            source = {
-                "x": train.source,
-                "class_weight": by_index,
-                "shuffle": not hasattr(train.source, "element_spec"),
-            }
-        listeners = [
-            hooks.Validation(self.judge, self.splits["validation"], sum(self.plan.epochs)),
-            *self.callbacks,
-            hooks.Keeper(state, phase, self.plan.monitor, self.judge, self.folder),
-            *([progress] if self.verbose else []),
-        ]
-        with self.team.training(model, isinstance(train, Split)):
-            model.fit(**source, initial_epoch=first, epochs=last, callbacks=listeners, verbose=0)
-
-    def _finish(self) -> Run:
-        state = self.state
-        metrics = {
-            "best_epoch": state.best_epoch,
-            "best_phase": state.history[state.best_epoch - 1]["phase"],
-            "epochs": [state.done(phase) for phase in PHASES],
-            "monitor": self.plan.monitor,
-            "parameters": self.model.count_params(),
-            "seconds": round(sum(row["seconds"] for row in state.history), 1),
-        }
-        for name, prefix in (("validation", "val"), ("test", "test")):
-            if self.splits[name]:
-                metrics |= reported(prefix, self.judge.scores(state.best, self.splits[name]))
-        if self.folder.path:
-            self.judge.save(state.best, self.folder)
-            hooks.write_history(state, self.folder)
-            with _files.replacing(self.folder.path / "curves.png") as partial:
-                curves.draw(state.history, state.best_epoch).savefig(partial)
-            _files.write_json(self.folder.path / "metrics.json", metrics)
-        return Run(self.model, metrics, state.history, self.folder.path)
+def _adopt_class_names(model: keras.Model, names: list[str] | None) -> None:
+    if names and hasattr(model, "class_names"):
+        if model.class_names not in (None, names):
+            raise ValueError("The data numbers its classes unlike the model. Read it with data.load(source, model).")
+        model.class_names = names

@@ -11,8 +11,7 @@ from PIL import Image
 
 from keras_capsules import _files, models
 from keras_capsules._log import note
-from keras_capsules._recipe import Recipe
-from keras_capsules._recipe import INHERITED
+from keras_capsules._recipe import INHERITED, Recipe
 from keras_capsules._types import PathLike
 from keras_capsules.data import Data, load
 from keras_capsules.data.preparation import SIZE_FOR_ANY, Preparation
@@ -23,9 +22,9 @@ from keras_capsules.models.files import copy_model, save_model
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.training import callbacks as hooks
 from keras_capsules.training.devices import Team
-from keras_capsules.training.hard import Run, Trainer, fingerprint, reported, settled
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.run_folder import RunFolder
+from keras_capsules.training.trainer import Run, Trainer, fingerprint, reported, settled
 
 GROUPS = ("data", "model", "training", "augmentation")
 ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {

@@ -32,6 +32,7 @@ _OURS = re.compile(
     r"model\.keras|model-before-extension\.keras|metrics\.json|history\.csv|curves\.png|splits\.csv|inputs\.png"
     r"|recipe\.toml|run\.json|checkpoints|member-\d+"
 )
+_DIGESTS = ("data", "architecture", "from_model")  # in a run's identity, and of no use in a message
 
 Arrays = list[np.ndarray]
 
@@ -98,7 +99,7 @@ class RunFolder:
             if stored.get("format", 0) > FORMAT_VERSION:
                 raise ValueError(f"{self.path} was written by a newer keras-capsules. Upgrade to continue it.")
             changes = [
-                f"other {key}" if key in ("data", "architecture", "from_model") else f"{key} {old}, not {identity.get(key)}"
+                f"other {key}" if key in _DIGESTS else f"{key} {old}, not {identity.get(key)}"
                 for key, old in stored.get("identity", {}).items()
                 if old != identity.get(key)
             ]

@@ -66,7 +66,8 @@ class CapsuleLayer(keras.layers.Layer):
 
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         outputs = super().__call__(inputs, *args, **kwargs)
-        if (calls := _calls.get()) is not None:
+        calls = _calls.get()  # no `:=` in code that a graph runs: TensorFlow's AutoGraph warns of it
+        if calls is not None:
             calls.append(Call(self, inputs, outputs, _mask.get()))
             _mask.set(())
         return outputs
