@@ -2,8 +2,8 @@
 
     python benchmarks/zoo_robustness.py DATA_FOLDER WORK_FOLDER
 
-DATA_FOLDER holds `mnist.npz`, `cmaterdb-bangla.npz` and so on. The CNN is trained in WORK_FOLDER on each set
-for which BASELINES names a recipe, with that recipe's augmentation and epochs.
+DATA_FOLDER holds `mnist.npz`, `cmaterdb-bangla.npz` and so on. A CNN is trained in WORK_FOLDER on each set,
+with the augmentation of the first pretrained model for that set, for about IMAGES images.
 """
 
 import sys
@@ -13,7 +13,7 @@ from recording import record
 
 import keras_capsules as kc
 
-BASELINES = ("feature_capsnet_small_cmaterdb_devanagari", "dl_capsnet_small_cmaterdb_basic")
+IMAGES = 40_000
 SHOWN = (("none", 0), ("rotation", 20), ("rotation", 45), ("shift", 0.15), ("scale", 0.3), ("shear", 30))
 
 rows = []
@@ -21,8 +21,10 @@ for name in sorted(kc.list_pretrained(), key=lambda name: name.split("_small_")[
     architecture, data = name.split("_small_")
     source = Path(sys.argv[1], f"{data.replace('_', '-')}.npz")
     models = {architecture: name}
-    if name in BASELINES:
-        models["cnn"] = kc.training.train(name, data=source, model="cnn", out_dir=Path(sys.argv[2], data)).model
+    if all(row[0] != data for row in rows):
+        epochs = max(1, round(IMAGES / len(kc.data.load(source).train)))
+        short = {"model": "cnn", "epochs": epochs, "batch_size": 32, "out_dir": Path(sys.argv[2], data)}
+        models["cnn"] = kc.training.train(name, data=source, **short).model
     for title, model in models.items():
         results = {(r["change"], r["amount"]): r for r in kc.evaluate(model, source, robustness=True)["robustness"]}
         for key, suffix in (("accuracy", ""), ("accuracy_one_iteration", ", 1 iteration")):

@@ -8,7 +8,7 @@ import numpy as np
 def border_colour(images: np.ndarray) -> np.ndarray:
     """The median of each image's outermost pixels, `(batch, 1, 1, channels)`: the background, if there is one."""
     edges = np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], axis=1)
-    return np.median(edges, axis=1)[:, None, None]
+    return np.sort(edges, axis=1)[:, edges.shape[1] // 2, None, None]
 
 
 def transform(
@@ -24,17 +24,27 @@ def transform(
         for value in (np.radians(rotation), zoom, np.tan(np.radians(shear)), down, right)
     )
     y = (np.arange(height, dtype="float32")[:, None] - (height - 1) / 2 - down) / zoom
-    x = (np.arange(width, dtype="float32") - (width - 1) / 2 - right) / zoom + slant * y
+    x = (np.arange(width, dtype="float32") - (width - 1) / 2 - right) / zoom
     # Where each pixel comes from, in images with a frame of border colour.
-    rows = np.clip(np.cos(turn) * y + np.sin(turn) * x + (height + 1) / 2, 0, height + 1)
-    columns = np.clip(np.cos(turn) * x - np.sin(turn) * y + (width + 1) / 2, 0, width + 1)
+    cos, sin = np.cos(turn), np.sin(turn)
+    rows = (sin * x + ((cos + sin * slant) * y + (height + 1) / 2)).clip(0, height + 1)
+    columns = (cos * x + ((cos * slant - sin) * y + (width + 1) / 2)).clip(0, width + 1)
 
     framed = np.empty((count, height + 3, width + 3, channels), "float32")
     framed[:] = border_colour(images)
     framed[:, 1 : height + 1, 1 : width + 1] = images
-    top, left = np.floor(rows), np.floor(columns)
-    first = (np.arange(count)[:, None, None] * (height + 3) + top.astype(int)) * (width + 3) + left.astype(int)
-    a, b, c, d = (framed.reshape(-1, channels).take(first + step, axis=0) for step in (0, 1, width + 3, width + 4))
+    flat, top, left = framed.reshape(-1, channels), np.floor(rows), np.floor(columns)
+    first = (top * (width + 3) + left).astype(int) + np.arange(count)[:, None, None] * (height + 3) * (width + 3)
     across, below = (columns - left)[..., None], (rows - top)[..., None]
-    upper = a + across * (b - a)
-    return upper + below * (c + across * (d - c) - upper)
+    if not (across.any() or below.any()):  # whole pixels
+        return flat.take(first, axis=0)
+    a, b, c, d = (flat[step:].take(first, axis=0, mode="clip") for step in (0, 1, width + 3, width + 4))
+    return _blend(_blend(a, b, across), _blend(c, d, across), below)
+
+
+def _blend(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """`start + share * (end - start)`, in the place of `end`."""
+    end -= start
+    end *= share
+    end += start
+    return end

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import struct
 import subprocess
 import sys
 
@@ -79,6 +80,25 @@ def test_predict(trained, cli, tmp_path):
     header, row = csv.reader(io.StringIO(out))
     assert header == ["path", "label", "score", "'=1+1", "cat", "ক"] and row[1] == "'=1+1" and row[2] == row[3]
     assert status == 1 and "broken.png" in error
+
+
+@pytest.mark.parametrize("source", ["set.npz", "pixels.csv", "labels.csv", "idx"])
+def test_each_source_trains_a_model_that_names_image_files(source, cli, tmp_path):
+    (x, y), names = patterns(90, 3), np.array(NAMES)
+    np.savez(tmp_path / "set.npz", train_images=x[..., 0] / 255, train_labels=y[:, None])
+    rows = np.column_stack([y, x.reshape(90, -1)])
+    np.savetxt(tmp_path / "pixels.csv", rows, delimiter=";", newline="\r\n")
+    files = [save_picture(pixels, tmp_path / "images" / f"{i}.BMP") for i, pixels in enumerate(x)]
+    (tmp_path / "labels.csv").write_text("Id,Class\n" + "\n".join(f"{i},{c}" for i, c in enumerate(y)), "utf-16")
+    (tmp_path / "idx").mkdir()
+    (tmp_path / "idx" / "train-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 90, 20, 20) + x.tobytes())
+    (tmp_path / "idx" / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 90) + bytes(y.tolist()))
+    (tmp_path / "names.json").write_text(json.dumps(NAMES))
+
+    options = ("--class-names", tmp_path / "names.json", "--epochs", "10,0", "--out", tmp_path / "run")
+    assert cli("train", "--data", tmp_path / source, *SMALL, *options)[0] == 0
+    results = json.loads(cli("predict", tmp_path / "run", *files[:9], "--json")[1])
+    assert [result["label"] for result in results] == names[y[:9]].tolist()
 
 
 def test_fine_tuning_keeps_frozen_weights(trained, cli, tmp_path):

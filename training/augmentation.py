@@ -34,8 +34,11 @@ def augment(images: np.ndarray, recipe: Recipe, random: np.random.Generator) -> 
         if recipe.flip in (direction, "both"):
             chosen = random.random(count) < 0.5
             images[chosen] = np.flip(images[chosen], axis)
-    for index in np.flatnonzero(random.random(count) < recipe.erasing):
-        rows, columns = np.ceil(random.uniform(0.15, 0.5, 2) * (height, width)).astype(int)
-        top, left = random.integers(0, (height - rows + 1, width - columns + 1))
-        images[index, top : top + rows, left : left + columns] = images[index].mean(axis=(0, 1))
+    if recipe.erasing:
+        erased = np.flatnonzero(random.random(count) < recipe.erasing)
+        sizes = np.ceil(random.uniform(0.15, 0.5, (len(erased), 2)) * (height, width)).astype(int)
+        corners = random.integers(0, (height + 1, width + 1) - sizes)
+        colours = images[erased].mean(axis=(1, 2))
+        for index, (top, left), (bottom, right), colour in zip(erased, corners, corners + sizes, colours):
+            images[index, top:bottom, left:right] = colour
     return images
