@@ -10,6 +10,7 @@ one's. Run nothing else meanwhile.
 import argparse
 import csv
 import functools
+import math
 import multiprocessing
 import resource
 import statistics
@@ -117,10 +118,6 @@ def cases(gpu: bool) -> Iterator[Case]:
         yield group, "capsnet", case(step, M.CapsNet)
         for count in (2, 8, 20) if classes == 199 else (2, 20):
             yield group, f"{count} features", case(step, M.FeatureCapsNet, num_features=count)
-    features = case(M.FeatureCapsNet, num_features=8)
-    for name, build in (("textbook capsnet", textbook.capsnet), ("capsnet", M.CapsNet), ("8 features", features)):
-        for batch in (16, 48) if build is textbook.capsnet else (16, 256):
-            yield f"batches-{name}", f"batch {batch}", case(training, build, MNIST, 199, batch)
     yield "augmentation", "step at width 0.25", case(training, M.CapsNet, MNIST, 10, 128, width=0.25)
     yield "augmentation", "all six changes", augmentation
     for batch in (1, 64):
@@ -128,18 +125,27 @@ def cases(gpu: bool) -> Iterator[Case]:
             yield f"serving-{batch}", way, case(serving, way, batch)
 
 
-def measure(prepare: Callable[[], Work], results: Any) -> None:
-    """The median of at least three calls and one second, after a call that compiles."""
+def _measure(prepare: Callable[[], Work], timed: bool, results: Any) -> None:
     work, times = prepare(), []  # type: ignore[var-annotated]
     work()
-    while len(times) < 3 or sum(times) < 1:
+    while timed and (len(times) < 3 or sum(times) < 1):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if tf.config.get_visible_devices("GPU"):
         peak = tf.config.experimental.get_memory_info("GPU:0")["peak"]
-    results.send((statistics.median(times), peak))
+    results.send((statistics.median(times or [math.nan]), peak))
+
+
+def measure(prepare: Callable[[], Work], timed: bool = True) -> tuple[float, float]:
+    """Seconds and peak bytes, or NaN if the case fails. Seconds are the median of at least three calls."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_measure, args=(prepare, timed, sender))
+    process.start()
+    process.join()
+    return receiver.recv() if receiver.poll() else (math.nan, math.nan)
 
 
 def main() -> None:
@@ -153,17 +159,13 @@ def main() -> None:
         keras.config.set_dtype_policy("mixed_float16")
 
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    context, first = multiprocessing.get_context("fork"), {}  # type: ignore[var-annotated]
+    first: dict[str, float] = {}
     with arguments.out.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["group", "case", "milliseconds", "ratio", "peak_mib"])
         for group, name, prepare in cases(arguments.gpu):
             if group.startswith(tuple(arguments.only)):
-                receiver, sender = context.Pipe(duplex=False)
-                process = context.Process(target=measure, args=(prepare, sender))
-                process.start()
-                process.join()
-                seconds, peak = receiver.recv() if receiver.poll() else (float("nan"), float("nan"))
+                seconds, peak = measure(prepare)
                 row = [
                     group,
                     name,

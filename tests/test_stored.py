@@ -24,6 +24,6 @@ def test_a_run_folder_and_its_recipe_go_on(tmp_path):
     run = shutil.copytree(STORED / "run", tmp_path / "run")
     before = json.loads((run / "metrics.json").read_text())
     again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
-    assert again.metrics == pytest.approx(before, abs=1e-5)
+    assert again.metrics.pop("epochs") == before.pop("epochs") and again.metrics == pytest.approx(before, abs=1e-5)
     longer = kc.training.train(run / "recipe.toml", out_dir=run, epochs=(1, 2), verbose=False)
     assert longer.history[:2] == again.history and len(longer.history) == 3
