@@ -9,6 +9,7 @@ import csv
 import dataclasses
 import inspect
 import re
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from keras_capsules.models.pretrained import manifest
 from keras_capsules.training import comparison
 
 ROOT = Path(__file__).resolve().parent.parent
+METHODS = (types.FunctionType, classmethod, property)
 RESULTS = ROOT / "benchmarks" / "results"
 
 
@@ -35,17 +37,21 @@ def read(name: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
+def markdown(member: Any) -> str:
+    """A docstring, with its arguments and shapes as lists."""
+    text = re.sub(r"^    (\*{0,2}\w[\w, ]*):", r"- `\1`:", inspect.cleandoc(member.__doc__), flags=re.M)
+    text = re.sub(r"^(Input|Output|Kernel)( shape| and output|:)", r"- \1\2", text, flags=re.M)
+    return re.sub(r"^ {4,}", "  ", re.sub(r"^(Args|Returns|Attributes):$", r"\1:\n", text, flags=re.M), flags=re.M)
+
+
 def entry(name: str, member: Any, level: str) -> str:
     arguments = ""
     if callable(member) and not dataclasses.is_dataclass(member) and member is not kc.data.Split:
         parameters = inspect.signature(member.__init__ if inspect.isclass(member) else member).parameters.values()
         shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and p.name[0] != "_"]
         arguments = str(inspect.Signature(shown))
-    text = re.sub(r"^    (\*{0,2}\w[\w, ]*):", r"- `\1`:", inspect.cleandoc(member.__doc__), flags=re.M)
-    text = re.sub(r"^(Input|Output|Kernel)( shape| and output|:)", r"- \1\2", text, flags=re.M)
-    text = re.sub(r"^ {4,}", "  ", re.sub(r"^(Args|Returns|Attributes):$", r"\1:\n", text, flags=re.M), flags=re.M)
     signature = f"`{name.rsplit('.')[-1]}{arguments}`\n\n" if arguments else ""
-    return f"{level} {name}\n\n{signature}{text}\n\n"
+    return f"{level} {name}\n\n{signature}{markdown(member)}\n\n"
 
 
 def api() -> Iterator[str]:
@@ -55,21 +61,13 @@ def api() -> Iterator[str]:
         module = getattr(kc, name)
         yield f"## kc.{name}\n\n{inspect.cleandoc(module.__doc__)}\n\n"
         if name == "layers":
-            yield entry(
-                "Arguments of every layer with kernels",
-                type("", (), {"__doc__": CapsuleLayer.__doc__}),
-                "###",
-            ).replace("`Arguments of every layer with kernels(*args, **kwargs)`\n\n", "")
+            yield f"Every layer with kernels also takes:\n\n{markdown(CapsuleLayer).split('Args:')[1].strip()}\n\n"
         for public in module.__all__:
             member = getattr(module, public)
             yield entry(f"kc.{name}.{public}", member, "###")
-            for key, value in vars(member).items() if inspect.isclass(member) else ():
-                if (
-                    key[0] != "_"
-                    and callable(getattr(member, key)) | isinstance(value, property)
-                    and value.__doc__
-                    and not inspect.isclass(value)
-                ):
+            own = vars(member) if inspect.isclass(member) else {}
+            for key in (key for key, value in own.items() if isinstance(value, METHODS) and value.__doc__):
+                if not key.startswith("_"):
                     yield entry(f"{public}.{key}", getattr(member, key), "####")
 
 

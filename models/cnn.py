@@ -18,7 +18,7 @@ def CNN(
 ) -> CapsuleModel:
     """Three stages of 3x3 convolutions with batch norm, average pooling and a softmax. It has no capsules.
 
-    At any width it has about the parameters of a `DLCapsNet` for 10 classes. The arguments are as there.
+    At width 0.25 it has 0.4M parameters, where `DLCapsNet` has 0.55M. The arguments are as there.
     """
     images, x = image_input(input_shape, value_range, resize_to)
     for depth, stage in enumerate(((96, 96), (208, 208), (512, 512, 512))):
