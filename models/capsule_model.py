@@ -14,6 +14,7 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers.base import Call, recorded_calls, register
 from keras_capsules.layers.basic import PixelScaling
 from keras_capsules.layers.scores import Scores
+from keras_capsules.models.portability import for_this_keras
 
 FORMAT_VERSION = 1
 NESTING_WARNING = "A CapsuleModel inside another model trains no decoder"
@@ -200,7 +201,10 @@ class CapsuleModel(keras.Model):
         return self.decode(self.capsules(x), labels)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"card": dataclasses.asdict(self._card), "format": FORMAT_VERSION}
+        # Through a plain model: Keras saves a subclass's graph only if its constructor has the signature of an
+        # internal class, and that differs between versions.
+        graph = keras.Model(self.inputs[0], self.outputs[0], name=self.name).get_config()
+        return graph | {"trainable": self.trainable, "card": dataclasses.asdict(self._card), "format": FORMAT_VERSION}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "CapsuleModel":
@@ -210,4 +214,8 @@ class CapsuleModel(keras.Model):
         card = keras.saving.deserialize_keras_object(config.pop("card"))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", NESTING_WARNING)  # it was given when the graph was first built
-            return super().from_config(config | card, custom_objects)
+            graph = keras.Model.from_config(for_this_keras(config), custom_objects)
+        model = cls(graph.inputs, graph.outputs, name=graph.name, **card)
+        if not graph.trainable:
+            model.trainable = False
+        return model
