@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules import _checks, _xla, fast, fourier, routing
+from keras_capsules import _checks, _xla, convolution, fast, fourier, routing
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import GAIN, CapsuleLayer, register
 
@@ -107,7 +107,7 @@ class PrimaryCaps(_Sliding):
         if training and self._fourier_pays(inputs):
             maps = fourier.conv(inputs, kernel, strides)
         else:
-            maps = ops.conv(inputs, kernel, strides, self.padding, "channels_last")
+            maps = convolution.conv(inputs, kernel, strides, self.padding)
         return self._to_capsules(maps + self.bias if self.use_bias else maps, training)
 
     def _fourier_pays(self, inputs: Tensor) -> bool:
@@ -155,7 +155,7 @@ class ConvCaps(_Sliding):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         maps = ops.reshape(inputs, (*ops.shape(inputs)[:3], self.kernel.shape[2]))
-        maps = ops.conv(maps, self.kernel, self._steps(), self.padding, "channels_last")
+        maps = convolution.conv(maps, self.kernel, self._steps(), self.padding)
         return self._to_capsules(maps, training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -16,6 +16,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
+from keras_capsules import convolution
 from keras_capsules._types import Tensor
 from keras_capsules.data.preparation import Preparation
 from keras_capsules.models.files import with_precision
@@ -57,7 +58,7 @@ def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
     specs: dict[str, Any] = {"serving_default": (answer, tf.TensorSpec((None, *model.input_shape[1:]), name="images"))}
     if preparation.takes_pictures:
         specs["serve_encoded"] = (answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
-    with _inlining_functions():
+    with _inlining_functions(), convolution.for_any_cpu():
         return {name: tf.function(f, autograph=False).get_concrete_function(spec) for name, (f, spec) in specs.items()}
 
 
