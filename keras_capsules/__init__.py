@@ -15,7 +15,7 @@ if not Path(__file__).with_name("models").is_dir():
 # Importing the package registers its classes, so that Keras can load a `.keras` file. The command line puts
 # that off until it has read its arguments and silenced TensorFlow.
 if TYPE_CHECKING or not _startup.is_command():
-    from keras_capsules import compat, layers, losses, models
+    from keras_capsules import _muon, compat, layers, losses, models  # noqa: F401
 if TYPE_CHECKING:
     from keras_capsules import data, plots, serving, training
     from keras_capsules.evaluation import evaluate, predict

@@ -167,6 +167,9 @@ class Recipe:
         "training",
         "cosine, exponential (the papers' 0.96 an epoch) or constant",
     )
+    muon: bool = _setting(
+        False, _switch, bool, "training", "train the convolutions with Muon, which needs fewer epochs than Adam"
+    )
     weight_decay: float = _setting(0.0, _real(0, 10), float, "training", "decoupled weight decay of the kernels")
     loss: Any = _setting(
         None,

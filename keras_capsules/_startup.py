@@ -24,7 +24,7 @@ def import_quietly() -> None:
         if not loud:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
-        import keras_capsules.compat  # noqa: F401
+        from keras_capsules import _muon, compat, losses  # noqa: F401
     finally:
         sys.stderr.flush()
         os.dup2(original, 2)

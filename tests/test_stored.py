@@ -27,3 +27,9 @@ def test_a_run_folder_and_its_recipe_go_on(tmp_path):
     assert again.metrics.pop("epochs") == before.pop("epochs") and again.metrics == pytest.approx(before, abs=1e-5)
     longer = kc.training.train(run / "recipe.toml", out_dir=run, epochs=(1, 2), verbose=False)
     assert longer.history[:2] == again.history and len(longer.history) == 3
+
+
+def test_a_run_from_before_a_setting_is_not_continued_with_it(tmp_path):
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    with pytest.raises(ValueError, match="muon False, not True"):
+        kc.training.train(run / "recipe.toml", out_dir=run, muon=True, verbose=False)

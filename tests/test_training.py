@@ -6,7 +6,7 @@ import warnings
 import keras
 import numpy as np
 import pytest
-from helpers import TINY, needs_tensorflow, patterns, small_model
+from helpers import TINY, needs_tensorflow, patterns, python, small_model
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -180,6 +180,36 @@ def test_mixed_precision_is_one_flag_and_the_result_is_float32(tmp_path):
     run = hard_train(small_model(), X, Y, epochs=8, out_dir=tmp_path, mixed_precision=True, callbacks=[spy])
     assert seen[0] in ("bfloat16", "float16") and run.metrics["val_accuracy"] > 0.8
     assert keras.saving.load_model(tmp_path / "model.keras").get_layer("primary").compute_dtype == "float32"
+
+
+def test_muon_orthogonalizes_the_steps_of_convolutions_alone():
+    model = small_model(decoder=False)
+    before = [variable.numpy() for variable in model.trainable_variables]
+    hard_train(model, X, Y, epochs=(1, 0), batch_size=90, muon=True, learning_rate=0.01, verbose=False)
+    steps = {v.path: v.numpy() - old for v, old in zip(model.trainable_variables, before) if "kernel" in v.path}
+    assert len(steps) == 3
+    for path, step in steps.items():
+        if "classes" in path:  # Adam's first step is the learning rate
+            assert np.median(np.abs(step)) == pytest.approx(0.01, rel=0.05)
+        else:
+            matrix = step.reshape(-1, step.shape[-1])
+            values = np.linalg.svd(matrix, compute_uv=False) / (0.01 * 0.5 * max(matrix.shape) ** 0.5)
+            assert np.median(values) > 0.6 and values.max() < 1.25
+
+
+def test_a_muon_run_resumes_and_its_model_can_be_saved(tmp_path):
+    def trained(folder, epochs):
+        keras.utils.set_random_seed(0)
+        options = {"muon": True, "weight_decay": 0.1, "schedule": "constant", "verbose": False}
+        return hard_train(small_model(), X, Y, epochs=epochs, out_dir=folder, **options)
+
+    trained(tmp_path / "run", 1)
+    resumed, unbroken = trained(tmp_path / "run", 2), trained(None, 2)
+    assert resumed.history[1]["loss"] == unbroken.history[1]["loss"]
+    resumed.model.save(tmp_path / "compiled.keras")
+    python("-c", "import keras, keras_capsules; keras.saving.load_model('compiled.keras')", cwd=tmp_path)
+    loaded = keras.saving.load_model(tmp_path / "compiled.keras").optimizer
+    assert_same_weights(loaded.variables, resumed.model.optimizer.variables)
 
 
 def test_batches_cover_each_epoch_in_a_new_order():

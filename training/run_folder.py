@@ -33,6 +33,7 @@ _OURS = re.compile(
     r"|recipe\.toml|run\.json|checkpoints|member-\d+"
 )
 _DIGESTS = ("data", "architecture", "from_model")  # in a run's identity, and of no use in a message
+_LATER_SETTINGS = {"muon": False}  # what a run from before a setting was added has used
 
 Arrays = list[np.ndarray]
 
@@ -100,7 +101,7 @@ class RunFolder:
                 raise ValueError(f"{self.path} was written by a newer keras-capsules. Upgrade to continue it.")
             changes = [
                 f"other {key}" if key in _DIGESTS else f"{key} {old}, not {identity.get(key)}"
-                for key, old in stored.get("identity", {}).items()
+                for key, old in (_LATER_SETTINGS | stored["identity"] if stored else {}).items()
                 if old != identity.get(key)
             ]
             if changes or not stored:

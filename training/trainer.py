@@ -19,7 +19,7 @@ from keras_capsules.layers import FeatureScores
 from keras_capsules.losses import MarginLoss
 from keras_capsules.models.files import walk, with_precision
 from keras_capsules.training import callbacks as hooks
-from keras_capsules.training import curves, devices, feed
+from keras_capsules.training import curves, devices, feed, optimizers
 from keras_capsules.training.run_folder import PHASES, Checkpoint, RunFolder
 
 STREAM_BATCH_SIZE = 32
@@ -196,26 +196,14 @@ class Trainer:
         finally:
             progress.close()
 
-    def _optimizer(self, phase: str, epochs: int) -> keras.optimizers.Optimizer:
+    def _optimizer(self, model: keras.Model, phase: str, epochs: int) -> keras.optimizers.Optimizer:
         if self.optimizer:
             return keras.optimizers.deserialize(self.optimizer)
-        schedules, rate = keras.optimizers.schedules, self.plan.learning_rate
         setters = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
-        schedule = "constant" if any(isinstance(c, setters) for c in self.callbacks) else self.plan.schedule
-        if schedule != "constant" and not self.steps:  # a stream of unknown length
+        plan = self.plan.but(schedule="constant") if any(isinstance(c, setters) for c in self.callbacks) else self.plan
+        if plan.schedule != "constant" and not self.steps:  # a stream of unknown length
             self.steps = sum(1 for _ in self.splits["train"])
-        if schedule == "exponential":
-            rate = schedules.ExponentialDecay(rate, self.steps, 0.96, staircase=True)
-        elif schedule == "cosine":
-            # The hard phase refines an annealed model, which the full rate would first undo.
-            peak = rate / 4 if phase == "hard" and self.plan.epochs[0] else rate
-            steps = epochs * self.steps
-            warmup = min(steps // 10, 200)
-            start = peak / 10 if warmup else peak
-            rate = schedules.CosineDecay(start, steps - warmup, 0.01, warmup_target=peak, warmup_steps=warmup)
-        optimizer = keras.optimizers.Adam(rate, weight_decay=self.plan.weight_decay or None)
-        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-        return optimizer
+        return optimizers.for_phase(model, plan, phase, epochs, self.steps)
 
     def _compile(self, model: keras.Model, phase: str, epochs: int) -> None:
         one_hot = getattr(self.splits["train"], "one_hot", False)
@@ -223,7 +211,7 @@ class Trainer:
         if self.plan.loss == "cross_entropy":
             loss = "categorical_crossentropy" if one_hot else "sparse_categorical_crossentropy"
         with self.team.scope():
-            optimizer = self._optimizer(phase, epochs)
+            optimizer = self._optimizer(model, phase, epochs)
             in_float16 = any(layer.compute_dtype == "float16" for layer in model.layers)
             if in_float16 and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)

@@ -1,0 +1,44 @@
+"""A phase's optimizer and its learning rate."""
+
+from typing import Any
+
+import keras
+
+from keras_capsules._muon import ConvolutionMuon
+from keras_capsules._recipe import Recipe
+from keras_capsules.layers import ConvCaps, PrimaryCaps
+from keras_capsules.models.files import walk
+
+CONVOLUTIONS = (ConvCaps, PrimaryCaps, keras.layers.Conv2D)
+
+
+def _muon(model: keras.Model, rate: Any, decay: float | None) -> ConvolutionMuon:
+    kernels = {id(layer.kernel) for layer in walk(model) if isinstance(layer, CONVOLUTIONS)}
+    places = [place for place, variable in enumerate(model.trainable_variables) if id(variable) in kernels]
+    # Capsule kernels are larger than most, so their steps are longer than with Keras's `rms_rate` of 0.2.
+    return ConvolutionMuon(
+        places, learning_rate=rate, weight_decay=decay, adam_weight_decay=decay, momentum=0.9, rms_rate=0.5
+    )
+
+
+def _learning_rate(plan: Recipe, phase: str, epochs: int, steps_per_epoch: int) -> Any:
+    schedules, rate = keras.optimizers.schedules, plan.learning_rate
+    if plan.schedule == "constant":
+        return rate
+    if plan.schedule == "exponential":
+        return schedules.ExponentialDecay(rate, steps_per_epoch, 0.96, staircase=True)
+    # The hard phase refines an annealed model, which the full rate would first undo.
+    peak = rate / 4 if phase == "hard" and plan.epochs[0] else rate
+    steps = epochs * steps_per_epoch
+    warmup = min(steps // 10, 200)
+    start = peak / 10 if warmup else peak
+    return schedules.CosineDecay(start, steps - warmup, 0.01, warmup_target=peak, warmup_steps=warmup)
+
+
+def for_phase(
+    model: keras.Model, plan: Recipe, phase: str, epochs: int, steps_per_epoch: int
+) -> keras.optimizers.Optimizer:
+    rate, decay = _learning_rate(plan, phase, epochs, steps_per_epoch), plan.weight_decay or None
+    optimizer = _muon(model, rate, decay) if plan.muon else keras.optimizers.Adam(rate, weight_decay=decay)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    return optimizer
