@@ -15,6 +15,15 @@ def batch_size_for(shape: Sequence[Any]) -> int:
     return int(np.clip(2**19 // math.prod(size or 1 for size in shape), 8, 128))
 
 
+def batches_of(split: Any) -> Iterable[np.ndarray]:
+    return split.batches(batch_size_for(split._shape))
+
+
+def names_of(model: Any) -> list[str]:
+    """The model's class names, or else their indices."""
+    return getattr(model, "class_names", None) or [str(i) for i in range(model.output_shape[-1])]
+
+
 def scores_of(model: Any, batches: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.asarray(model.predict_on_batch(batch), "float32") for batch in batches])
 

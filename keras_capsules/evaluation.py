@@ -43,7 +43,7 @@ def evaluate(model: Any, source: Any, *, robustness: bool = False, **options: An
     """
     model = resolve(model)
     split, name = scored_split(model, source, **options)
-    scores = _metrics.scores_of(model, split.batches(_metrics.batch_size_for(split._shape)))
+    scores = _metrics.scores_of(model, _metrics.batches_of(split))
     result = {"split": name} | _metrics.summary(split.labels, scores, getattr(model, "class_names", None))
     if robustness:
         from keras_capsules.robustness import measure
@@ -98,7 +98,7 @@ def predict(
     files = list(_files([paths] if isinstance(paths, (str, os.PathLike)) else paths))
     model = resolve(model)
     preparation = Preparation.of(model)
-    names = getattr(model, "class_names", None) or [str(i) for i in range(model.output_shape[-1])]
+    names = _metrics.names_of(model)
     size = _metrics.batch_size_for(preparation.shape)
 
     results = []

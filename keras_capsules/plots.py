@@ -30,10 +30,6 @@ MOST_NAMED_CLASSES = 50
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def _names(model: Any) -> list[str]:
-    return getattr(model, "class_names", None) or [str(i) for i in range(model.output_shape[-1])]
-
-
 def _short(name: str, most: int = 20) -> str:
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
@@ -70,7 +66,7 @@ def reconstructions(model: Any, x: Any, count: int = 10) -> Figure:
     for (top, bottom), image, drawing, label in zip(grid.T, x, drawn, predicted):
         _show(top, image, model)
         _show(bottom, drawing, model)
-        bottom.set_xlabel(_short(_names(model)[label], 14), fontsize=9, **AS_TYPED)
+        bottom.set_xlabel(_short(_metrics.names_of(model)[label], 14), fontsize=9, **AS_TYPED)
     grid[0, 0].set_ylabel("input")
     grid[1, 0].set_ylabel("drawn")
     return figure
@@ -218,7 +214,7 @@ def _worst(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
 
 def worst_mistakes(model: Any, x: Any, y: Any, count: int = 16) -> Figure:
     """The images that the model got wrong by the widest margin, with the true and the predicted class."""
-    x, labels, names = _batch(model, x), plain_labels(y), np.array(_names(model))
+    x, labels, names = _batch(model, x), plain_labels(y), np.array(_metrics.names_of(model))
     scores = model.predict(x, verbose=0)
     worst = _worst(labels, scores, count)
     figure, grid = _grid(max(1, math.ceil(len(worst) / 8)), 8, 1.45, 0.35)

@@ -81,7 +81,7 @@ def _image(figure: Figure, title: str) -> str:
 
 def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
     """Each section that applies: its title, its figure or table, and how to read it."""
-    names, labels, is_image = plots._names(model), split.labels, len(split._shape) == 3
+    names, labels, is_image = _metrics.names_of(model), split.labels, len(split._shape) == 3
     shuffled = np.random.default_rng(0).permutation(len(split))
     sample = split.inputs(shuffled[:SAMPLE])
     _, firsts = np.unique(labels[shuffled], return_index=True, axis=0)
@@ -167,8 +167,8 @@ def write_report(model: Any, source: Any, out_dir: PathLike, **options: Any) -> 
     """
     model = resolve(model)
     split, which = scored_split(model, source, **options)
-    scores = _metrics.scores_of(model, split.batches(_metrics.batch_size_for(split._shape)))
-    result = _metrics.summary(split.labels, scores, plots._names(model))
+    scores = _metrics.scores_of(model, _metrics.batches_of(split))
+    result = _metrics.summary(split.labels, scores, _metrics.names_of(model))
     titles = {
         "accuracy": "accuracy",
         "balanced_accuracy": "balanced accuracy",

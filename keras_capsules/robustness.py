@@ -56,7 +56,7 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
             for key, variant in models.items():
                 random, batches = (
                     np.random.default_rng(0),
-                    split.batches(_metrics.batch_size_for(split._shape)),
+                    _metrics.batches_of(split),
                 )
                 changed = (_changed(batch, change, amount, random) for batch in batches)
                 row[key] = variant and _metrics.accuracy(split.labels, _metrics.scores_of(variant, changed))

@@ -138,7 +138,7 @@ def checked(data: Any, model: keras.Model, batch_size: int, which: str) -> Any:
 def labels_and_scores(model: keras.Model, data: Split | Stream, multi_label: bool) -> tuple[np.ndarray, np.ndarray]:
     labels, scores = [], []
     for part in [data] if isinstance(data, Split) else data:
-        scores.append(_metrics.scores_of(model, part.batches(_metrics.batch_size_for(part._shape))))
+        scores.append(_metrics.scores_of(model, _metrics.batches_of(part)))
         several = multi_label or part.labels.ndim == 2
         labels.append(_metrics.presence(part.labels, scores[0].shape[1]) if several else part.labels)
     if len({part.ndim for part in labels}) > 1:

@@ -16,7 +16,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
-from keras_capsules import convolution
+from keras_capsules import _metrics, convolution
 from keras_capsules._types import Tensor
 from keras_capsules.data.preparation import Preparation
 from keras_capsules.models.files import with_precision
@@ -38,7 +38,7 @@ def _inlining_functions() -> Iterator[None]:
 
 
 def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
-    names = getattr(model, "class_names", None) or [str(i) for i in range(model.output_shape[-1])]
+    names = _metrics.names_of(model)
 
     def answer(images: Tensor) -> dict[str, Tensor]:
         scores = tf.cast(model(images, training=False), tf.float32)
