@@ -27,7 +27,7 @@ import tensorflow as tf
 import textbook
 
 import keras_capsules as kc
-from keras_capsules import fast
+from keras_capsules import convolution, fast
 from keras_capsules._recipe import Recipe
 from keras_capsules.training.augmentation import augment
 
@@ -96,6 +96,11 @@ def forming_votes(*args: Any) -> Work:
     return routing(*args)
 
 
+def without_detours(prepare: Callable[[], Work]) -> Work:
+    convolution.falls_back = functools.cache(lambda: False)
+    return prepare()
+
+
 def cases(gpu: bool) -> Iterator[Case]:
     case, ours = functools.partial, kc.layers.DynamicRouting
     for outputs in (10, 100):
@@ -111,6 +116,13 @@ def cases(gpu: bool) -> Iterator[Case]:
     yield "dl_capsnet", "ours", case(training, M.DLCapsNet, MNIST, 10, 128)
     yield "deepcaps", "step", case(training, M.DeepCaps, MNIST, 10, 128)
     yield "deepcaps", "one image", case(latency, M.DeepCaps, MNIST)
+    for group, prepare in {
+        "onednn deepcaps step": case(training, M.DeepCaps, MNIST, 10, 128),
+        "onednn deepcaps one image": case(latency, M.DeepCaps, MNIST),
+        "onednn capsnet one image": case(latency, M.CapsNet, MNIST),
+    }.items():
+        yield group, "plain convolutions", case(without_detours, prepare)
+        yield group, "ours", prepare
     yield "one-image-64", "deepcaps", case(latency, M.DeepCaps, CIFAR)
     yield "one-image-64", "dl_capsnet", case(latency, M.DLCapsNet, CIFAR)
     for classes in (10, 50, 199):

@@ -63,3 +63,10 @@ def conv(maps: Tensor, kernel: Tensor, strides: tuple[int, ...], padding: str) -
     axes = tuple(range(1, 1 + len(flat)))
     volumes, kernel = ops.expand_dims(maps, axes), ops.reshape(kernel, (*flat, *kernel.shape))
     return ops.squeeze(ops.conv(volumes, kernel, (*flat, *strides), padding, "channels_last"), axes)
+
+
+def adopt(layer: keras.Layer) -> None:
+    """Lets a plain `Conv2D`, such as a stem, use `conv`. It stays Keras's class, in saved files too."""
+    plain = (1, (1, 1), "channels_last")
+    if type(layer) is keras.layers.Conv2D and (layer.groups, tuple(layer.dilation_rate), layer.data_format) == plain:
+        layer.convolution_op = functools.partial(conv, strides=layer.strides, padding=layer.padding)

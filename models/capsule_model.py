@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsules import _checks
+from keras_capsules import _checks, convolution
 from keras_capsules._types import Tensor
 from keras_capsules.layers.base import Call, recorded_calls, register
 from keras_capsules.layers.basic import PixelScaling
@@ -66,6 +66,8 @@ class CapsuleModel(keras.Model):
                 f"{[x.shape for x in inputs]} and outputs {[x.shape for x in outputs]}."
             )
         super().__init__(inputs=inputs[0], outputs=outputs[0], name=name, **kwargs)
+        for layer in self.layers:
+            convolution.adopt(layer)
         if value_range is None and (scaling := self._scaling()):
             value_range = scaling.value_range
         limits = None if value_range is None else (float(value_range[0]), float(value_range[1]))

@@ -31,8 +31,9 @@ import keras, numpy as np, tensorflow as tf
 import keras_capsules as kc
 from keras_capsules import convolution
 
-layers = [kc.layers.PrimaryCaps(2, 8, 3), kc.layers.ConvCaps(2, 8), kc.layers.DynamicRouting(2, 4), kc.layers.Length()]
-model, x = keras.Sequential([keras.Input((5, 5, 8)), *layers]), np.ones((4, 5, 5, 8), "float32")
+images, x = keras.Input((5, 5, 8)), np.ones((4, 5, 5, 8), "float32")
+capsules = kc.layers.ConvCaps(2, 8)(kc.layers.PrimaryCaps(2, 8, 3)(keras.layers.Conv2D(8, 3, padding="same")(images)))
+model = kc.models.CapsuleModel(images, kc.layers.Length()(kc.layers.DynamicRouting(2, 4)(capsules)))
 model.compile("adam", kc.losses.MarginLoss())
 convolution.falls_back()
 print("start", flush=True)
@@ -50,5 +51,5 @@ def test_no_reference_kernel_runs_without_avx_512(tmp_path):
     settings = environment(TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_MAX_CPU_ISA="AVX2", ONEDNN_VERBOSE="1")
     own, exported = python("-c", ON_AVX2, env=settings, cwd=tmp_path).stdout.split("start\n")[1].split("export\n")
     ran = [line for line in own.splitlines() if ",exec,cpu,convolution," in line]
-    served = [line for line in exported.splitlines() if ",exec,cpu,convolution," in line][-2:]
-    assert len(ran) >= 6 and len(served) == 2 and not [line for line in ran + served if ",ref" in line]
+    served = [line for line in exported.splitlines() if ",exec,cpu,convolution," in line][-3:]
+    assert len(ran) >= 9 and len(served) == 3 and not [line for line in ran + served if ",ref" in line]
