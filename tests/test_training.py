@@ -99,6 +99,13 @@ def test_a_model_that_ignores_its_input_gets_a_warning():
         hard_train(small_model(), np.full_like(X, 200), Y, epochs=2, verbose=False)
 
 
+def test_feature_capsules_with_many_classes_are_pointed_to_cross_entropy(capsys):
+    model = kc.models.FeatureCapsNet(X.shape[1:], 50, width=TINY, decoder=False)
+    for loss, hinted in (("margin", True), ("cross_entropy", False)):
+        hard_train(model, X, Y, epochs=1, loss=loss, validation_fraction=0)
+        assert ("--loss cross_entropy" in capsys.readouterr().err) == hinted
+
+
 def test_nan_stops_training_and_keeps_the_checkpoint(tmp_path):
     model, spy = small_model(), Spy()
     ruin = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate if epoch < 2 else 1e38)

@@ -23,6 +23,7 @@ from keras_capsules.training import curves, devices, feed, optimizers
 from keras_capsules.training.run_folder import PHASES, Checkpoint, RunFolder
 
 STREAM_BATCH_SIZE = 32
+MANY_CLASSES = 50  # the margin loss passes little gradient through a softmax this wide
 
 
 @dataclasses.dataclass
@@ -170,6 +171,9 @@ class Trainer:
         )
         if self.splits["validation"] is None:
             self._say("There is no validation data, so the last epoch is kept.")
+        many = self.model.output_shape[-1] >= MANY_CLASSES
+        if many and isinstance(self.model.layers[-1], FeatureScores) and self.plan.loss != "cross_entropy":
+            self._say("With this many classes, feature capsules learn much faster with --loss cross_entropy.")
         _memory.warn_if_too_large(
             f"The model, with {weights:,} parameters at batch size {self.plan.batch_size},",
             weights * _memory.BYTES_PER_TRAINED_WEIGHT
