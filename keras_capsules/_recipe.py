@@ -134,7 +134,7 @@ class Recipe:
     resize_to: Any = _setting(None, _size, str, "model", "SIZE or HEIGHTxWIDTH to which the model enlarges its input")
     from_model: Any = _setting(None, _anything, str, "model", "fine-tune this .keras file or pretrained model")
     keep_preparation: bool = _setting(
-        True, _switch, bool, "model", "with --from, crop files to the character if that model does"
+        True, _switch, bool, "model", "with --from, crop files to their subject if that model does"
     )
     backbone: Any = _setting(
         None,

@@ -47,7 +47,7 @@ def facts(model: Any) -> dict[str, str]:
         "Classes": f"{model.output_shape[-1]}" + (f": {some(names, most=10)}" if names else ", unnamed"),
         "Parameters": f"{model.count_params():,}"
         + (f" ({decoder.count_params():,} in the decoder)" if decoder else ""),
-        "Image files": f"cropped to the character, as {settings['ink']} ink"
+        "Image files": f"cropped to their subject, which becomes {settings['ink']}"
         if "ink" in settings
         else "stretched to fit",
     }

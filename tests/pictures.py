@@ -60,9 +60,9 @@ def forms(pixels):
     return files
 
 
-def on_paper(glyph, random, size=(300, 400)):
+def on_paper(glyph, random, size=(300, 400), sides=(50, 130)):
     """A light-on-black glyph as a photo: dark, small and off-centre, on unevenly lit grey paper, in a JPEG."""
-    side = int(random.integers(50, 130))
+    side = int(random.integers(*sides))
     ink = np.asarray(Image.fromarray(glyph.squeeze()).resize((side, side), Image.Resampling.BICUBIC)) / 255
     light = random.uniform(140, 200) + np.linspace(-1, 1, size[1]) * random.uniform(-25, 25) + np.zeros((size[0], 1))
     top, left = random.integers(0, np.subtract(size, side))

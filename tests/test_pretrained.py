@@ -1,3 +1,4 @@
+import io
 import json
 import runpy
 import shutil
@@ -6,7 +7,8 @@ import zipfile
 import numpy as np
 import pytest
 from helpers import ROOT, numpy
-from pictures import on_paper
+from pictures import encoded, on_paper
+from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.models import pretrained
@@ -58,6 +60,20 @@ def test_photos_of_digits_on_grey_paper(name, data, floor, shared, tmp_path):
     accuracy = np.mean([int(result["label"]) for result in kc.predict(name, tmp_path)] == arrays["y_test"][chosen])
     print(f"{name}: {accuracy:.3f} on photos")
     assert accuracy >= floor
+
+
+@pytest.mark.parametrize("name", [name for name in kc.list_pretrained() if name.endswith("fashion_mnist")])
+def test_garments_on_a_grey_backdrop_and_as_the_data_set_has_them(name, tmp_path):
+    model, test, random = kc.load_pretrained(name), kc.data.load("sample").test, np.random.default_rng(0)
+    garments, labels = test.inputs(np.arange(200)).astype("uint8"), test.labels[:200]
+    for index, garment in enumerate(garments):
+        (tmp_path / f"{index:03}.jpg").write_bytes(on_paper(garment, random, sides=(140, 280)))
+    accuracy = np.mean([model.class_names.index(result["label"]) for result in kc.predict(model, tmp_path)] == labels)
+    as_arrays = np.mean(model.predict(garments, verbose=0).argmax(axis=1) == labels)
+    print(f"{name}: {accuracy:.3f} on photos, {as_arrays:.3f} on the arrays")
+    assert accuracy >= 0.8
+    files = [io.BytesIO(encoded(Image.fromarray(garment[..., 0]), "PNG")) for garment in garments]
+    np.testing.assert_array_equal(kc.data.read_images(files, model), garments)
 
 
 @pytest.mark.parametrize("name", [name for name in kc.list_pretrained() if name.endswith("basic")])

@@ -141,8 +141,9 @@ def test_every_form_is_prepared_as_predict_prepares_it(pixels, shape):
         )
 
 
-def test_characters_are_prepared_as_predict_prepares_them():
-    preparation = Preparation((28, 28, 1), settings={"ink": "light", "fill": 0.7, "centre": "mass"})
+@pytest.mark.parametrize("settings", [{"fill": 0.7, "centre": "mass"}, {"solid": True}])
+def test_subjects_are_cropped_as_predict_crops_them(settings):
+    preparation = Preparation((28, 28, 1), settings={"ink": "light"} | settings)
     prepare = tf.function(
         lambda file: decoding.pixels(file, preparation), [tf.TensorSpec([], tf.string)], autograph=False
     )

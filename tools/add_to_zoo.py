@@ -29,7 +29,7 @@ DATA: dict[str, tuple[str, str, dict[str, Any]]] = {  # by the end of a model's 
         "LeCun, Cortes and Burges: credit",
         {"ink": "light", "fill": 20 / 28, "centre": "mass"},
     ),
-    "fashion_mnist": ("Fashion-MNIST", "Zalando: MIT", {}),
+    "fashion_mnist": ("Fashion-MNIST", "Zalando: MIT", {"ink": "light", "solid": True}),
     "cifar10": ("CIFAR-10", "Krizhevsky (2009): credit", {}),
     "cifar100": ("CIFAR-100", "Krizhevsky (2009): credit", {}),
     "bangla": ("CMATERdb 3.1.1, Bangla numerals", CMATER, CHARACTER),

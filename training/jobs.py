@@ -70,13 +70,13 @@ def train(
 
 
 def _starting_model(plan: Recipe) -> keras.Model:
-    model = copy_model(resolve(plan.from_model))
+    model = copy_model(resolve(plan.from_model))  # the caller's own model keeps its preparation
     if not isinstance(model, models.CapsuleModel):
         raise ValueError(f"Only a CapsuleModel can be fine-tuned. Give {plan.from_model} as the backbone instead.")
     if not plan.keep_preparation:
         model.preparation.clear()
     elif "ink" in model.preparation:
-        note("Image files are cropped to one character, as for that model. --no-keep-preparation turns this off.")
+        note("Image files are cropped to their subject, as for that model. --no-keep-preparation turns this off.")
     return model
 
 

@@ -1,4 +1,4 @@
-"""Makes a photo of one character look like a data set's: paper, contrast, crop and centre.
+"""Makes a photo of one character or object look like a data set's: paper, contrast, crop and centre.
 
 It is written in `keras.ops` on a canvas of fixed size, so that `predict` and an exported graph share it.
 """
@@ -12,6 +12,7 @@ from keras_capsules._types import Tensor
 
 CANVAS = 256
 COARSE = 64
+SHARPENING = 1.5
 
 
 def _resize(grey: Tensor, size: int) -> Tensor:
@@ -26,8 +27,8 @@ def _dilate(grey: Tensor, window: int) -> Tensor:
     return pixels[0, :, :, 0]
 
 
-def _median(grey: Tensor) -> Tensor:
-    values = ops.sort(ops.reshape(grey[::4, ::4], (-1,)))
+def _median(values: Tensor) -> Tensor:
+    values = ops.sort(ops.reshape(values, (-1,)))
     return values[values.shape[0] // 2]
 
 
@@ -39,9 +40,20 @@ def _ink(grey: Tensor) -> Tensor:
     window = COARSE // 3  # wider than any stroke, which an opening therefore removes
     paper = _dilate(-_dilate(-_resize(grey, COARSE), window), window)
     ink = grey - _resize(paper, CANVAS)
-    ink = ink - _median(ink)
+    ink = ink - _median(ink[::4, ::4])
     ink = ink / ops.maximum(ops.max(ink), 8.0)  # a blank page stays blank
     return ops.clip((ink - 0.15) / 0.65, 0, 1)
+
+
+def _shades(grey: Tensor) -> Tensor:
+    """How far a solid object stands out from a plain backdrop, from 0 to 1. The edges show the backdrop."""
+    left, right, top, bottom = grey[:, 0], grey[:, -1], grey[0], grey[-1]
+    ramp = ops.linspace(-0.5, 0.5, CANVAS, dtype="float32")
+    # A larger difference between two edges comes from an object that touches one, not from the light.
+    across, down = (ops.where(ops.abs(step) < 60, step, 0.0) for step in map(_median, (right - left, bottom - top)))
+    level = grey - across * ramp - down * ramp[:, None]
+    shades = ops.abs(level - _median(ops.concatenate([level[:, 0], level[:, -1], level[0], level[-1]])))
+    return ops.clip((shades / ops.maximum(ops.max(_resize(shades, COARSE)), 8.0) - 0.04) / 0.96, 0, 1)
 
 
 def _extent(profile: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,12 +74,14 @@ def _sampler(middle: Tensor, span: Tensor, size: int) -> Tensor:
 
 def is_ready(grey: Tensor, settings: Mapping[str, Any]) -> Tensor:
     """Whether a picture of the model's size already has the data set's paper, and is best left alone."""
-    paper = _median(grey)
+    # A solid object can cover most of the picture, but hardly its corners.
+    rows, columns = (grey.shape[0] - 1, grey.shape[1] - 1) if settings.get("solid") else (4, 4)
+    paper = _median(grey[::rows, ::columns])
     return paper < 32 if settings["ink"] == "light" else paper > 223
 
 
 def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], settings: Mapping[str, Any]) -> Tensor:
-    """The character on `canvas` as a grey image of `size`, with pixels from 0 to 255.
+    """The character or object on `canvas` as a grey image of `size`, with pixels from 0 to 255.
 
     Args:
         canvas: The grey picture, 0-255, stretched to `(CANVAS, CANVAS)`.
@@ -75,8 +89,8 @@ def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], settings: Mapping
         size: `(height, width)` of the result.
         settings: The model's preparation; see `read_images`.
     """
-    ink = _ink(canvas)
-    strokes = ops.cast(ink > 0.4, "float32")
+    ink, faintest = (_shades(canvas), 0.08) if settings.get("solid") else (_ink(canvas), 0.4)
+    strokes = ops.cast(ink > faintest, "float32")
     (row, height), (column, width) = _extent(ops.sum(strokes, axis=1)), _extent(ops.sum(strokes, axis=0))
     if settings.get("keep_aspect", True):
         height = ops.maximum(height, width * aspect)
@@ -87,5 +101,9 @@ def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], settings: Mapping
     fill = settings.get("fill", 1.0)
     rows, columns = _sampler(row, height / fill, size[0]), _sampler(column, width / fill, size[1])
     glyph = ops.matmul(ops.matmul(rows, ink), ops.transpose(columns))
-    glyph = ops.clip(glyph / ops.maximum(0.9 * ops.max(glyph), 0.02), 0, 1)  # thin strokes fade as they shrink
+    if settings.get("solid"):  # sharpened, as Fashion-MNIST's pictures were
+        around = ops.average_pool(glyph[None, :, :, None], 3, 1, "same", "channels_last")[0, :, :, 0]
+        glyph = glyph + SHARPENING * (glyph - around)
+    brightest = ops.max(glyph) * (1.0 if settings.get("solid") else 0.9)  # thin strokes fade as they shrink
+    glyph = ops.clip(glyph / ops.maximum(brightest, 0.02), 0, 1)
     return 255 * (glyph if settings["ink"] == "light" else 1 - glyph)

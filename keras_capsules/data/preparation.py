@@ -79,10 +79,11 @@ class Preparation:
 def read_images(paths: Iterable[PathLike], model: Any) -> np.ndarray:
     """Image files as a batch for `model.predict`: upright, in its size, channels and value range.
 
-    Pictures are stretched to the model's size. For single characters, `model.preparation` can ask for more:
+    Pictures are stretched to the model's size. For one character or object, `model.preparation` can ask for more:
 
     - `ink`: `"light"` or `"dark"`, the strokes' colour in the training data. The paper is levelled, the
       contrast stretched, and the picture cropped to the strokes.
+    - `solid`: whether the picture shows an object on a plain backdrop, whose shades are kept (False).
     - `fill`: the share of the image that the strokes span (1.0).
     - `keep_aspect`: whether the strokes keep their proportions (True).
     - `centre`: `"box"` (the default), or `"mass"` as in MNIST.

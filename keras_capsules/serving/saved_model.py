@@ -79,8 +79,9 @@ def _requests(model: keras.Model, preparation: Preparation) -> list[Request]:
         ("serving_default", "images", x, model.predict_on_batch(x)) for x in (inputs[:1], inputs)
     ]
     if preparation.takes_pictures:
-        # Mostly paper, so that a model that prepares characters takes the picture as it is.
+        # Mostly paper, also in the corners, so that a model that crops its files takes the picture as it is.
         picture = np.where(random.random(shape) < 0.2, random.integers(0, 256, shape), 0).astype("uint8")
+        picture[:: shape[0] - 1 or 1, :: shape[1] - 1 or 1] = 0
         picture = 255 - picture if preparation.settings.get("ink") == "dark" else picture
         file = io.BytesIO()
         Image.fromarray(picture[..., 0] if shape[2] == 1 else picture).save(file, "PNG")
