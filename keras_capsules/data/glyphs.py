@@ -12,7 +12,7 @@ from keras_capsules._types import Tensor
 
 CANVAS = 256
 COARSE = 64
-SHARPENING = 1.5
+SHARPENING = 1.0
 
 
 def _resize(grey: Tensor, size: int) -> Tensor:
