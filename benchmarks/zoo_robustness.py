@@ -1,4 +1,4 @@
-"""The pretrained models under affine changes, with and without routing, beside a CNN.
+"""The pretrained digit and character models under affine changes, with and without routing, beside a CNN.
 
     python benchmarks/zoo_robustness.py DATA_FOLDER WORK_FOLDER
 
@@ -15,9 +15,10 @@ import keras_capsules as kc
 
 IMAGES = 40_000
 SHOWN = (("none", 0), ("rotation", 20), ("rotation", 45), ("shift", 0.15), ("scale", 0.3), ("shear", 30))
+NAMES = [name for name in kc.list_pretrained() if "cmaterdb" in name or name.endswith("small_mnist")]
 
 rows = []
-for name in sorted(kc.list_pretrained(), key=lambda name: name.split("_small_")[::-1]):
+for name in sorted(NAMES, key=lambda name: name.split("_small_")[::-1]):
     architecture, data = name.split("_small_")
     source = Path(sys.argv[1], f"{data.replace('_', '-')}.npz")
     models = {architecture: name}
