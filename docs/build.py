@@ -20,7 +20,6 @@ import keras_capsules as kc
 from keras_capsules._recipe import Recipe
 from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.models.pretrained import manifest
-from keras_capsules.training import comparison
 
 ROOT = Path(__file__).resolve().parent.parent
 METHODS = (types.FunctionType, classmethod, property)
@@ -71,8 +70,23 @@ def api() -> Iterator[str]:
                     yield entry(f"{public}.{key}", getattr(member, key), "####")
 
 
+def accuracies(name: str) -> dict[str, dict[str, str]]:
+    return {row["model"]: row for row in read(f"accuracy-{name}")}
+
+
+def accuracy_table(sets: list[str]) -> str:
+    """A row for each model; for each set, its accuracy and its parameters."""
+
+    def cell(row: dict[str, str]) -> str:
+        spread = f" ± {100 * float(row['accuracy_std']):.1f}" if row["accuracy_std"] else ", one seed"
+        return f"{100 * float(row['accuracy_mean']):.1f}{spread} ({int(row['parameters']) / 1e6:.2f}M)"
+
+    columns = [accuracies(name) for name in sets]
+    return table(["Model", *sets], ([model, *(cell(column[model]) for column in columns)] for model in columns[0]))
+
+
 def part(name: str) -> str:
-    """`api`, `settings`, `zoo`, `zoo-data`, `comparison FILE`, or `csv FILE [GROUP ...]`."""
+    """`api`, `settings`, `zoo`, `zoo-data`, `accuracy SET ...`, or `csv FILE [GROUP ...]`."""
     kind, *arguments = name.split()
     if kind == "api":
         return "".join(api())
@@ -96,13 +110,9 @@ def part(name: str) -> str:
     if kind == "zoo-data":
         rows = ([f"`{n}`", e["data"], e["images"], e["terms"]] for n, e in manifest().items())
         return table(["Model", "Trained on", "Training / validation / test images", "The data's terms"], rows)
+    if kind == "accuracy":
+        return accuracy_table(arguments)
     records = read(arguments[0])
-    if kind == "comparison":
-        numbers = [
-            {k: v if k == "model" else (float(v) if "_" in k else int(v)) if v else None for k, v in r.items()}
-            for r in records
-        ]
-        return comparison.table(numbers, "markdown")
     chosen = (r.values() for r in records if next(iter(r.values())).startswith(tuple(arguments[1:]) or ""))
     return table([key.replace("_", " ") for key in records[0]], chosen)
 
@@ -131,7 +141,26 @@ def plot_scaling() -> None:
     figure.savefig(ROOT / "docs" / "scaling.png", dpi=90)
 
 
+def plot_features() -> None:
+    sets = ("cmaterdb-bangla", "cmaterdb-devanagari", "cmaterdb-telugu", "cmaterdb-basic", "omniglot-199")
+    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(sets)), sets):
+        rows = accuracies(name)
+        scores = {m: (100 * float(r["accuracy_mean"]), 100 * float(r["accuracy_std"] or 0)) for m, r in rows.items()}
+        for model, colour in (("CapsNet", "C1"), ("CNN", "grey"), ("Cross-entropy, 8 features", "C2")):
+            mean, spread = scores.pop(model)
+            axes.axhline(mean, color=colour, label=model)
+            axes.axhspan(mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0)
+        counts = [int(model.split()[0]) for model in scores]
+        axes.errorbar(counts, *zip(*scores.values()), fmt="o-", capsize=3, label="Feature capsules")
+        axes.set(title=f"{name}\n{rows['CNN']['classes']} classes", xlabel="features", xticks=counts)
+    figure.axes[0].set_ylabel("test accuracy %")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.savefig(ROOT / "docs" / "features.png", dpi=90)
+
+
 if __name__ == "__main__":
     for path in pages():
         path.write_text(filled(path), "utf-8")
     plot_scaling()
+    plot_features()
