@@ -11,7 +11,7 @@ import urllib.request
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, class_folders, patterns, python, small_model
+from helpers import ROOT, TINY, class_folders, environment, patterns, python, small_model
 from pictures import COLOUR, GREY, encoded, forms, on_paper
 from PIL import Image
 from test_images import png_claiming
@@ -23,6 +23,7 @@ tf = pytest.importorskip("tensorflow")
 predict_pb2 = pytest.importorskip("tensorflow_serving.apis.predict_pb2")
 decoding = pytest.importorskip("keras_capsules.serving.decoding")
 
+HOST = ROOT / "tests" / "serving_host.py"
 KINDS = ["trained", "deepcaps_h5", "dl_capsnet_mixed", "many_classes", "ensemble", "grouped_backbone"]
 REFUSED = {
     "text": (b"hello", "not a PNG, JPEG, BMP or GIF"),
@@ -54,7 +55,8 @@ def build(kind, folder, request):
         return kc.models.CapsNet((24, 24, 1), 600, width=TINY, decoder=False)
     if kind == "ensemble":
         return kc.models.Ensemble([kc.models.CapsNet((20, 20, 1), 3, width=TINY) for _ in range(2)])
-    backbone = keras.Sequential([keras.Input((10, 10, 3)), keras.layers.Conv2D(6, 3, groups=3)])
+    with_bias, without = keras.layers.Conv2D(6, 3, groups=3), keras.layers.Conv2D(6, 3, groups=6, use_bias=False)
+    backbone = keras.Sequential([keras.Input((10, 10, 3)), with_bias, without, keras.layers.BatchNormalization()])
     return kc.models.from_backbone(backbone, 4, num_capsules=2)
 
 
@@ -86,7 +88,7 @@ def served(tmp_path_factory, request):
             write_request(folder / f"bad-{name}", "serve_encoded", "image_bytes", [files[0], content])
         names = model.class_names or [str(i) for i in range(model.output_shape[-1])]
         result[kind] = folder, names, model.predict(inputs, verbose=0), model
-    python(ROOT / "tests" / "serving_host.py", *(folder for folder, *_ in result.values()))
+    python(HOST, *(folder for folder, *_ in result.values()))
     return result
 
 
@@ -103,6 +105,15 @@ def test_the_server_answers_as_predict_does(served, kind):
             # A mixed-precision model is exported in float32, which its own 16-bit scores only approach.
             np.testing.assert_allclose(scores, expected[: len(scores)], atol=0.02 if "mixed" in kind else 1e-4)
             assert ids.tolist() == scores.argmax(axis=1).tolist() and labels.tolist() == [names[i] for i in ids]
+
+
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_grouped_convolutions_are_served_with_and_without_onednn(served, onednn, tmp_path):
+    folder, _, expected, _ = served["grouped_backbone"]
+    shutil.copytree(folder / "1", tmp_path / "1")
+    shutil.copy(folder / "pixels-64.request", tmp_path)
+    python(HOST, tmp_path, env=environment(TF_ENABLE_ONEDNN_OPTS=onednn))
+    np.testing.assert_allclose(np.load(tmp_path / "pixels-64.npz")["scores"][0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -1,12 +1,13 @@
 """Building, checking and publishing one version of a SavedModel."""
 
 import contextlib
+import functools
 import io
 import itertools
 import logging
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,21 @@ def _inlining_functions() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+def _keep_groups_unfused(model: keras.Model) -> None:
+    """Puts a shape check after each grouped convolution.
+
+    TensorFlow would fuse the convolution with its bias, and without oneDNN the fused kernel refuses groups.
+    """
+
+    def checked(convolve: Callable[..., Tensor], *args: Tensor) -> Tensor:
+        maps = convolve(*args)
+        return tf.ensure_shape(maps, maps.shape)
+
+    for layer in model._flatten_layers():
+        if isinstance(layer, (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)) and layer.groups > 1:
+            layer.convolution_op = functools.partial(checked, layer.convolution_op)
 
 
 def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
@@ -133,6 +149,7 @@ def write_version(model: keras.Model, directory: Path) -> Path:
     if directory.is_file() or (directory / "saved_model.pb").exists():
         raise ValueError(f"{directory} must be the folder that holds the numbered versions.")
     model = with_precision(model, "float32")
+    _keep_groups_unfused(model)
     preparation = Preparation.of(model)
     signatures = _signatures(model, preparation)
     for signature in signatures.values():
