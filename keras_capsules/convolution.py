@@ -57,7 +57,9 @@ def conv(maps: Tensor, kernel: Tensor, strides: tuple[int, ...], padding: str) -
     if falls_back() and padding == "same" and None not in grid and any(n < k for n, k in zip(grid, window)):
         edges = (max(0, (math.ceil(n / step) - 1) * step + k - n) for n, k, step in zip(grid, window, strides))
         maps, padding = ops.pad(maps, [(0, 0), *((edge // 2, edge - edge // 2) for edge in edges), (0, 0)]), "valid"
-    if batch not in (1, None) or len(grid) == 3 or not (falls_back() or _any_cpu.get()):
+    # 16-bit floats never reach the reference kernels, and as volumes they would be summed in 16 bits.
+    suits = batch in (1, None) and len(grid) < 3 and keras.backend.standardize_dtype(maps.dtype) == "float32"
+    if not (suits and (falls_back() or _any_cpu.get())):
         return ops.conv(maps, kernel, strides, padding, "channels_last")
     flat = (1,) * (3 - len(grid))
     axes = tuple(range(1, 1 + len(flat)))

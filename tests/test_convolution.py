@@ -26,6 +26,12 @@ def test_the_detours_have_the_plain_values_and_gradients(seed, batch, axes, padd
         )
 
 
+def test_one_image_in_bfloat16_is_as_precise_as_the_plain_convolution():
+    x, w = (ops.cast(part, "bfloat16") for part in normal(0, (1, 6, 6, 64), (3, 3, 64, 4)))
+    with mock.patch.object(convolution, "falls_back", lambda: True):
+        assert ops.all(ops.equal(convolution.conv(x, w, (1, 1), "same"), ops.conv(x, w, (1, 1), "same")))
+
+
 ON_AVX2 = """
 import keras, numpy as np, tensorflow as tf
 import keras_capsules as kc
