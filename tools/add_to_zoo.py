@@ -49,6 +49,9 @@ PAPERS = {  # the papers' test accuracy, at full size
     "capsnext_mnist": 99.74,  # for CapsNeXt, the capsule paper to beat
     "capsnext_cmaterdb_basic": 93.23,
     "capsnext_emnist_letters": 95.36,
+    "capsnext_fashion_mnist": 94.21,
+    "capsnext_cifar10": 89.06,
+    "capsnext_cifar100": 63.73,
     "efficient_capsnet_mnist": 99.74,
     "matrix_capsnet_small_mnist": 99.56,
 }
