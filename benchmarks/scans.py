@@ -22,6 +22,7 @@ PICTURES = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "pictures
 COUNT = 500
 DIGITS = ("capsnet_small_mnist", "capsnext_mnist")
 BANGLA = ("dl_capsnet_small_cmaterdb_basic", "capsnext_cmaterdb_basic")
+FASHION = ("dl_capsnet_small_fashion_mnist", "capsnext_fashion_mnist")
 TITLES = {
     "speck": "with specks",
     "box": "in a box",
@@ -38,7 +39,7 @@ def row(title: str, names: Sequence[str], files: Sequence[Any], right: Sequence[
     inputs = kc.data.read_images(files, models[0])
     labels = (model.predict(inputs, verbose=0).argmax(axis=1) for model in models)
     scores = [f"{100 * np.mean(list(map(np.isin, said, right))):.1f}" for said in labels]
-    return [title, f"{len(files):,}", *scores, *[""] * (2 - len(scores))]
+    return [title, f"{len(files):,}", *scores]
 
 
 def drawn(title: str, names: Sequence[str], path: Path, kinds: dict[str, Sequence[str]]) -> Iterator[list[str]]:
@@ -60,7 +61,7 @@ def main(data: Path, forms: Path, garments: Path) -> None:
     rows.append(row("Real forms", DIGITS, files, [int(path.parent.name) for path in files]))
     files = [path for kind in GARMENTS for path in sorted((garments / kind).iterdir())]
     right = [GARMENTS[path.parent.name] for path in files]
-    rows.append(row("Real garments", ["dl_capsnet_small_fashion_mnist"], files, right))
+    rows.append(row("Real garments", FASHION, files, right))
     record("scans", ["pictures", "count", "small model %", "CapsNeXt %"], rows)
 
 
