@@ -4,12 +4,10 @@ import numpy as np
 
 from keras_capsules.data import Data, affine
 from keras_capsules.data.splits import spread
-from keras_capsules.models.pretrained import manifest
 
 SCARCE = 200  # training images for each class
-# The best first. A name counts only if it is in the zoo.
-FOR_CHARACTERS = ("capsnext_cmaterdb_basic", "dl_capsnet_small_cmaterdb_basic")
-FOR_PHOTOS = ("capsnext_cifar100", "capsnext_cifar10", "dl_capsnet_small_cifar100")
+FOR_CHARACTERS = "capsnext_cmaterdb_basic"
+FOR_PHOTOS = "capsnext_cifar100"
 
 
 def starting_model(data: Data) -> str | None:
@@ -20,4 +18,4 @@ def starting_model(data: Data) -> str | None:
     images, (low, high) = train.inputs(spread(train, 64)), data.value_range
     on_paper = np.mean(np.abs(images - affine.border_colour(images)) < 0.15 * (high - low)) > 0.6
     is_grey = np.ptp(images, axis=3).mean() < 0.03 * (high - low)
-    return next(name for name in (FOR_CHARACTERS if on_paper and is_grey else FOR_PHOTOS) if name in manifest())
+    return FOR_CHARACTERS if on_paper and is_grey else FOR_PHOTOS
