@@ -184,7 +184,7 @@ def test_feature_capsules_of_the_first_release_keep_their_reconstruction_weight(
 
 def test_scarce_data_is_pointed_to_a_fitting_pretrained_model(tmp_path, capsys):
     kc.training.train(data=class_folders(tmp_path, "ab"), **QUICK | {"verbose": True})
-    assert "cmaterdb_basic" in capsys.readouterr().err.split("--from ")[1]
+    assert capsys.readouterr().err.split("--from ")[1].startswith("capsnext_cmaterdb_basic")
     photos = kc.data.load((np.random.default_rng(0).integers(0, 256, (400, 8, 8, 3), "uint8"), np.arange(400) % 3))
-    assert "cifar" in kc.training.suggestions.starting_model(photos)
+    assert kc.load_pretrained(kc.training.suggestions.starting_model(photos)).input_shape[1:] == (32, 32, 3)
     assert kc.training.suggestions.starting_model(dataclasses.replace(photos, num_classes=2)) is None
