@@ -1,6 +1,6 @@
 """The papers' comparisons at a size that two CPU cores can run, made with `compare`. It resumes.
 
-    python benchmarks/paper_tables.py DATA_FOLDER WORK_FOLDER [--only SET ...] [--seeds N]
+    python benchmarks/paper_tables.py DATA_FOLDER WORK_FOLDER [--only SET ...] [--seeds N] [--missing]
 
 DATA_FOLDER holds `fashion-mnist.npz`, `omniglot-199.npz`, `cmaterdb-bangla.npz` and so on.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from recording import record
+from recording import record, recorded
 
 import keras_capsules as kc
 from keras_capsules.training import compare
@@ -41,12 +41,20 @@ def character_budget(source: Path) -> dict[str, Any]:
     return {"data": source, "epochs": epochs, "batch_size": batch_size, "image_size": 28, "shift": 0.07}
 
 
-def feature_capsules(source: Path, out: Path, seeds: int) -> Rows:
+def feature_capsules(source: Path, out: Path, seeds: int, missing: bool) -> Rows:
     *_, counts = CHARACTERS[source.stem]
-    features = "feature_capsnet:reconstruction_weight=0.392"
-    models = {"CapsNet": "capsnet"} | {f"{n} features": f"{features}:num_features={n}" for n in counts}
-    models |= {"Cross-entropy, 8 features": f"{features}:loss=cross_entropy", "CNN": "cnn:width=0.25"}
-    return compare(models, out_dir=out, seeds=seeds, width=0.125, **character_budget(source))
+    summed = "feature_capsnet:reconstruction_weight=0.392"
+    models = {"CapsNet": "capsnet"}
+    models |= {f"{n} features": f"feature_capsnet:num_features={n}" for n in counts}
+    models |= {f"{n} features, summed error": f"{summed}:num_features={n}" for n in counts}
+    models["Cross-entropy, CapsNet"] = "capsnet:loss=cross_entropy"
+    models["Cross-entropy, 8 features, summed error"] = f"{summed}:loss=cross_entropy"
+    models["CNN"] = "cnn:width=0.25"
+    rows = {row[1]: dict(zip(COLUMNS, row[1:])) for row in recorded(f"accuracy-{source.stem}") if missing}
+    if wanted := {title: model for title, model in models.items() if title not in rows}:
+        new = compare(wanted, out_dir=out, seeds=seeds, width=0.125, **character_budget(source))
+        rows |= {row["model"]: row for row in new}
+    return [rows[title] for title in models]
 
 
 def deep_capsules(source: Path, out: Path, seeds: int) -> Rows:
@@ -75,11 +83,16 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--only", nargs="+", default=[*CHARACTERS, "fashion-mnist"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--missing", action="store_true", help="keep the characters' rows that are on record")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.only:
-        source, table = arguments.data / f"{name}.npz", feature_capsules if name in CHARACTERS else deep_capsules
-        rows, classes = table(source, arguments.work / name, arguments.seeds), kc.data.load(source).num_classes
+        source, out = arguments.data / f"{name}.npz", arguments.work / name
+        if name in CHARACTERS:
+            rows = feature_capsules(source, out, arguments.seeds, arguments.missing)
+        else:
+            rows = deep_capsules(source, out, arguments.seeds)
+        classes = kc.data.load(source).num_classes
         record(f"accuracy-{name}", ["classes", *COLUMNS], [[classes, *(row[key] for key in COLUMNS)] for row in rows])
 
 

@@ -78,12 +78,14 @@ def accuracies(name: str) -> dict[str, dict[str, str]]:
 def accuracy_table(sets: list[str]) -> str:
     """A row for each model; for each set, its accuracy and its parameters."""
 
-    def cell(row: dict[str, str]) -> str:
+    def cell(row: dict[str, str] | None) -> str:
+        if row is None:
+            return "not run"
         spread = f" ± {100 * float(row['accuracy_std']):.1f}" if row["accuracy_std"] else ", one seed"
         return f"{100 * float(row['accuracy_mean']):.1f}{spread} ({int(row['parameters']) / 1e6:.2f}M)"
 
     columns = [accuracies(name) for name in sets]
-    return table(["Model", *sets], ([model, *(cell(column[model]) for column in columns)] for model in columns[0]))
+    return table(["Model", *sets], ([model, *(cell(c.get(model)) for c in columns)] for model in max(columns, key=len)))
 
 
 def speed_table(question: str, baseline: str, ours: str) -> str:
@@ -142,12 +144,14 @@ def plot_features() -> None:
     for axes, name in zip(figure.subplots(1, len(sets)), sets):
         rows = accuracies(name)
         scores = {m: (100 * float(r["accuracy_mean"]), 100 * float(r["accuracy_std"] or 0)) for m, r in rows.items()}
-        for model, colour in (("CapsNet", "C1"), ("CNN", "grey"), ("Cross-entropy, 8 features", "C2")):
-            mean, spread = scores.pop(model)
+        for model, colour in (("CapsNet", "C1"), ("CNN", "grey")):
+            mean, spread = scores[model]
             axes.axhline(mean, color=colour, label=model)
             axes.axhspan(mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0)
-        counts = [int(model.split()[0]) for model in scores]
-        axes.errorbar(counts, *zip(*scores.values()), fmt="o-", capsize=3, label="Feature capsules")
+        counts = sorted({int(model.split()[0]) for model in scores if model[0].isdigit()})
+        for suffix, colour in (("", "C0"), (", summed error", "C2")):
+            curve = zip(*(scores.get(f"{count} features{suffix}", (np.nan, np.nan)) for count in counts))
+            axes.errorbar(counts, *curve, fmt="o-", color=colour, capsize=3, label=f"Feature capsules{suffix}")
         axes.set(title=f"{name}\n{rows['CNN']['classes']} classes", xlabel="features", xticks=counts)
     figure.axes[0].set_ylabel("test accuracy %")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
