@@ -311,6 +311,8 @@ class CapsuleModel(keras.Model):
     def decode(self, capsules: Any, labels: Any = None) -> np.ndarray:
         """The images that the decoder draws from capsules, in the model's input shape and value range.
 
+        A convolutional decoder ends in a ReLU and may overshoot that range, so clip before casting to integers.
+
         Args:
             capsules: As `capsules` returns them, perhaps changed.
             labels: The classes to draw. By default each input's longest capsule.
