@@ -46,6 +46,7 @@ PAPERS = {  # the papers' test accuracy, at full size
     "feature_capsnet_small_cmaterdb_basic": 93.23,
     "dl_capsnet_small_cifar10": 89.06,
     "dl_capsnet_small_cifar100": 63.73,
+    "dl_capsnet_medium_cifar10": 89.06,
     "capsnext_mnist": 99.74,  # for CapsNeXt, the capsule paper to beat
     "capsnext_cmaterdb_basic": 93.23,
     "capsnext_emnist_letters": 95.36,

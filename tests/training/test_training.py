@@ -290,7 +290,7 @@ def test_a_bad_recipe_is_refused(text, message, tmp_path):
 
 
 def is_full_size(name):
-    return "small" not in name and not name.startswith(("capsnext", "rot_capsnet"))
+    return "small" not in name and "medium" not in name and not name.startswith(("capsnext", "rot_capsnet"))
 
 
 @pytest.mark.parametrize("name", kc.training.list_recipes())
