@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 from keras import layers
-from recording import record
+from recording import percent, record
 
 import keras_capsules as kc
 from keras_capsules._utils.types import Tensor
@@ -70,8 +70,7 @@ def main(source: str, work: Path) -> None:
         out = work / str(index)
         (result,) = kc.training.compare({"model": entry}, out_dir=out, seeds=1, data=source, **BUDGET, **loss)
         validation = json.loads((out / "model" / "seed-0" / "metrics.json").read_bytes())["val_accuracy"]
-        scores = (f"{100 * score:.1f}" for score in (validation, result["accuracy_mean"]))
-        rows.append([title, *scores, f"{result['parameters'] / 1e6:.2f}M"])
+        rows.append([title, f"{100 * validation:.1f}", percent(result), f"{result['parameters'] / 1e6:.2f}M"])
         record("ablation", ["model", "validation_%", "test_%", "parameters"], rows)
 
 
