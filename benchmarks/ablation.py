@@ -5,7 +5,6 @@
 CIFAR_10 is any source of that set, such as `cifar10`.
 """
 
-import functools
 import json
 import sys
 from pathlib import Path
@@ -18,34 +17,38 @@ from recording import percent, record
 import keras_capsules as kc
 from keras_capsules._utils.types import Tensor
 from keras_capsules.models import capsnext
-from keras_capsules.models.parts import MOMENTUM, class_capsules, image_input
+from keras_capsules.models.parts import class_capsules
 
 BUDGET = {"shots": 1280, "epochs": 4, "batch_size": 128, "muon": True, "learning_rate": 0.006, "weight_decay": 0.05}
-BUDGET |= {"flip": "horizontal", "validation_fraction": 0.05, "verbose": False}
+BUDGET |= {"flip": "horizontal", "validation_fraction": 0.05, "mixed_precision": True, "verbose": False}
 
 
-def body(pixels: Tensor, residual: bool) -> Tensor:
-    """CapsNeXt's, at width 0.25."""
-    x = capsnext._convolution(pixels, 32, "stem")
-    for index, filters in enumerate((48, 80, 160), 1):
-        name = f"cell_{index}"
-        x = capsnext._cell(x, filters, name) if residual else capsnext._convolution(x, filters, name, pool=True)
-    return x
+def capsnext_up_to(layer: str, shape: tuple[int, ...], classes: int) -> tuple[Tensor, Tensor]:
+    """The input of a new CapsNeXt, and the output of that layer."""
+    model = kc.models.CapsNeXt(shape, classes, width=0.25, decoder=False)
+    return model.input, model.get_layer(layer).output
 
 
-def with_own_matrices(shape: tuple[int, ...], classes: int, residual: bool) -> keras.Model:
+def under_own_matrices(images: Tensor, primary: Tensor, classes: int) -> keras.Model:
     """DL-CapsNet's class capsules, with vote matrices for each position."""
-    images, pixels = image_input(shape, (0, 255), None, "capsnext")
-    x = capsnext._primary_capsules(body(pixels, residual), "standard")
-    capsules = class_capsules(classes, 32, "dynamic", 3, use_bias=True, squash="standard")(x)
+    capsules = class_capsules(classes, 32, "dynamic", 3, use_bias=True, squash="standard")(primary)
     return kc.models.CapsuleModel(images, kc.layers.ClassScores()(capsules))
+
+
+def with_plain_cells(shape: tuple[int, ...], classes: int) -> keras.Model:
+    images, x = capsnext_up_to("stem_relu", shape, classes)
+    for index, filters in enumerate((48, 80, 160), 1):
+        x = capsnext._convolution(x, filters, f"cell_{index}", pool=True)
+    return under_own_matrices(images, capsnext._primary_capsules(x, "standard"), classes)
+
+
+def with_residual_cells(shape: tuple[int, ...], classes: int) -> keras.Model:
+    return under_own_matrices(*capsnext_up_to("primary_capsules", shape, classes), classes)
 
 
 def with_dense_head(shape: tuple[int, ...], classes: int) -> keras.Model:
     """The features that CapsNeXt cuts into capsules, averaged over the positions."""
-    images, pixels = image_input(shape, (0, 255), None, "capsnext")
-    x = layers.MaxPooling2D(strides=1)(body(pixels, residual=True))
-    x = layers.BatchNormalization(momentum=MOMENTUM, center=False, scale=False)(x)
+    images, x = capsnext_up_to("primary_norm", shape, classes)
     x = layers.GlobalAveragePooling2D()(x)
     return kc.models.CapsuleModel(images, layers.Dense(classes, activation="softmax", dtype="float32")(x))
 
@@ -54,8 +57,8 @@ CAPSNEXT = {"model": "capsnext", "decoder": False}
 ROWS: dict[str, Any] = {
     "DL-CapsNet": {"model": "dl_capsnet", "decoder": False},
     "With cross-entropy on the lengths": {"model": "dl_capsnet", "decoder": False, "loss": "cross_entropy"},
-    "With convolutions with pooling and batch norm for its cells": functools.partial(with_own_matrices, residual=False),
-    "With a residual convolution in each": functools.partial(with_own_matrices, residual=True),
+    "With convolutions with pooling and batch norm for its cells": with_plain_cells,
+    "With a residual convolution in each": with_residual_cells,
     "With 16-D class capsules from shared matrices: CapsNeXt": CAPSNEXT,
     "Control: CapsNeXt with uniform routing": CAPSNEXT | {"routing": "uniform"},
     "Control: its body with a dense head": with_dense_head,
