@@ -22,6 +22,10 @@ TINY = 1 / 16
 needs_tensorflow = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs TensorFlow")
 
 
+def slow_cases(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def numpy(tensor):
     return keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32"))
 

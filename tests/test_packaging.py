@@ -40,6 +40,7 @@ def installed(clone, tmp_path_factory):
     return root / "site"
 
 
+@pytest.mark.slow
 def test_a_git_url_installs_what_the_wheel_does(clone, installed, tmp_path):
     python(*PIP, "install", *OFFLINE, "--target", tmp_path, f"git+{clone[0].as_uri()}")
     assert files(tmp_path / "keras_capsules") == files(installed / "keras_capsules")

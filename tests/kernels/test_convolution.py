@@ -53,6 +53,7 @@ tf.saved_model.load(str(kc.serving.export(model, "served"))).signatures["serving
 
 @needs_tensorflow
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="concerns x86 CPUs")
+@pytest.mark.slow
 def test_no_reference_kernel_runs_without_avx_512(tmp_path):
     settings = environment(TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_MAX_CPU_ISA="AVX2", ONEDNN_VERBOSE="1")
     own, exported = python("-c", ON_AVX2, env=settings, cwd=tmp_path).stdout.split("start\n")[1].split("export\n")
@@ -63,6 +64,7 @@ def test_no_reference_kernel_runs_without_avx_512(tmp_path):
 
 @needs_tensorflow
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="concerns x86 CPUs")
+@pytest.mark.slow
 def test_the_detours_are_off_without_onednn():
     script = "from keras_capsules._kernels import convolution; print(convolution.falls_back())"
     assert (

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import jit_for, numpy
+from helpers import jit_for, numpy, slow_cases
 from keras import ops, tree
 
 import keras_capsules as kc
@@ -66,7 +66,10 @@ def test_shapes_batches_config_and_saving(case, tmp_path):
     np.testing.assert_array_equal(flat(keras.saving.load_model(tmp_path / "m.keras")(x)), flat(outputs))
 
 
-@every_layer
+COMPOSED = ("CapsCell", "MLCE", "FeatureCapsule")  # of layers that are tested alone
+
+
+@pytest.mark.parametrize("case", [*(case for case in CASES if case not in COMPOSED), *slow_cases(*COMPOSED)])
 @pytest.mark.parametrize(("policy", "jit"), [("float32", True), ("mixed_float16", False), ("mixed_bfloat16", True)])
 def test_precisions_and_xla(case, policy, jit, monkeypatch):
     _, reference, x = build(case)

@@ -25,6 +25,7 @@ def test_a_checkpoint_gives_the_reference_outputs_and_saves(checkpoint, shared, 
     np.testing.assert_allclose(model.reconstruct(images) / 255, reference["reconstructions"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_fine_tunes(checkpoint):
     model = kc.models.with_classes(kc.compat.load_deepcaps(checkpoint), ["a", "b"])
     model.compile("adam", kc.losses.MarginLoss())

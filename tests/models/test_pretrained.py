@@ -7,7 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import ROOT, numpy
+from helpers import ROOT, numpy, slow_cases
 from pictures import encoded, on_paper
 from PIL import Image
 
@@ -63,7 +63,9 @@ def test_photos_of_digits_on_grey_paper(name, data, floor, shared, tmp_path):
     assert accuracy >= floor
 
 
-@pytest.mark.parametrize("name", [name for name in kc.list_pretrained() if name.endswith("fashion_mnist")])
+@pytest.mark.parametrize(
+    "name", ["capsnext_fashion_mnist", *slow_cases("deepcaps_small_fashion_mnist", "dl_capsnet_small_fashion_mnist")]
+)
 def test_garments_on_a_grey_backdrop_and_as_the_data_set_has_them(name, tmp_path):
     model, test, random = kc.load_pretrained(name), kc.data.load("sample").test, np.random.default_rng(0)
     garments, labels = test.inputs(np.arange(200)).astype("uint8"), test.labels[:200]

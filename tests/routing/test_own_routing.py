@@ -103,6 +103,7 @@ def test_a_run_with_objects_repeats_from_its_recipe_and_refuses_others(tmp_path)
 
 
 @needs_tensorflow
+@pytest.mark.slow
 def test_commands_import_a_module_and_name_what_a_file_needs(tmp_path):
     def command(*arguments):
         line = [sys.executable, "-m", "keras_capsules", *map(str, arguments)]

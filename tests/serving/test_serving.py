@@ -12,7 +12,7 @@ import urllib.request
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, class_folders, environment, patterns, python, small_model
+from helpers import ROOT, TINY, class_folders, environment, patterns, python, slow_cases, small_model
 from pictures import COLOUR, GREY, encoded, forms, on_paper, png_claiming
 from PIL import Image
 
@@ -108,7 +108,7 @@ def test_the_server_answers_as_predict_does(served, kind):
             assert ids.tolist() == scores.argmax(axis=1).tolist() and labels.tolist() == [names[i] for i in ids]
 
 
-@pytest.mark.parametrize("onednn", ["0", "1"])
+@pytest.mark.parametrize("onednn", ["0", *slow_cases("1")])
 def test_grouped_convolutions_are_served_with_and_without_onednn(served, onednn, tmp_path):
     folder, _, expected, _ = served["grouped_backbone"]
     shutil.copytree(folder / "1", tmp_path / "1")

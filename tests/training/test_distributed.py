@@ -17,6 +17,7 @@ def assert_equal_histories(printed):
 
 
 @needs_tensorflow
+@pytest.mark.slow
 def test_mirrored_strategy_matches_one_device_and_resumes(tmp_path):
     assert_equal_histories(python(JOB, "mirrored", tmp_path).stdout)
     assert not keras.saving.load_model(tmp_path / "model.keras").get_layer("norm").synchronized
