@@ -104,7 +104,7 @@ def read_data(plan: Recipe, start: keras.Model | None = None, test_by_default: f
     train, test = (data.train, data.test) if data.test else hold_out(data.train, test_fraction)
     fraction = 0 if plan.protocol == "few_shot" else plan.validation_fraction
     train, validation = (train, data.validation) if data.validation else hold_out(train, fraction)
-    data = dataclasses.replace(data, train=train, validation=validation, test=test)
+    data = protocol.select(dataclasses.replace(data, train=train, validation=validation, test=test))
     for text in survey.cautions(data, balanced=plan.class_weight != "none"):
         warnings.warn(text, stacklevel=3)
     return protocol.derive(data)

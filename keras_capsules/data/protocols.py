@@ -175,14 +175,19 @@ class Protocol:
             return shifted(split, self._canvas(data), random)
         return overlaid(split, self._canvas(data), data, pairs, random) if self.name == "overlap" else split
 
-    def derive(self, data: Data) -> Data:
-        """The validation images are like the training images, so that no checkpoint is chosen for the test."""
+    def select(self, data: Data) -> Data:
+        """The images that take part, before `derive` changes them."""
         assert data.train is not None
         self._check(data.train)
         shots, validation = self.shots, data.validation
         if self.name == "few_shot":  # more labelled images would be more shots
             shots, validation = shots or SHOTS, None
-        train = self._for_training(few(data.train, shots) if shots else data.train, data, PAIRS, 1)
-        validation = validation and self._for_training(validation, data, 1, 2)
+        return dataclasses.replace(data, train=few(data.train, shots) if shots else data.train, validation=validation)
+
+    def derive(self, data: Data) -> Data:
+        """The validation images are like the training images, so that no checkpoint is chosen for the test."""
+        assert data.train is not None
+        train = self._for_training(data.train, data, PAIRS, 1)
+        validation = data.validation and self._for_training(data.validation, data, 1, 2)
         test = data.test and self.for_testing(data.test, data)
         return dataclasses.replace(data, train=train, validation=validation, test=test, input_shape=train._shape)

@@ -72,6 +72,14 @@ def test_few_shot_uses_no_other_labels():
         derived("few_shot", shots=50)
 
 
+def test_cautions_are_about_the_images_that_shots_keeps(recwarn):
+    uneven = Recipe(data=(squares(), np.minimum(np.arange(200) // 12, 2)))
+    read_data(uneven.updated(shots=5))
+    assert not [warning for warning in recwarn if "rare" in str(warning.message)]
+    with pytest.warns(UserWarning, match="rare in training"):
+        read_data(uneven)
+
+
 def test_what_a_protocol_cannot_take():
     with pytest.raises(ValueError, match="three classes or more"):
         read_data(Recipe(data=(squares(), Y % 2), protocol="overlap"))
