@@ -1,24 +1,37 @@
-"""Fine-tuning against training from scratch: from the Bangla basic characters to 199 Omniglot characters.
+"""Fine-tuning the models that `train` suggests, against training the same network from scratch. It resumes.
 
-python benchmarks/fine_tuning.py OMNIGLOT_199_NPZ
+    python benchmarks/fine_tuning.py DATA_FOLDER WORK_FOLDER
+
+DATA_FOLDER holds `omniglot-199.npz`, and `clothing`, a clone of `alexeygrigorev/clothing-dataset-small`.
 """
 
 import sys
+from pathlib import Path
 
 from recording import record
 
 import keras_capsules as kc
+from keras_capsules.models.pretrained import manifest
+from keras_capsules.training.suggestions import FOR_CHARACTERS, FOR_PHOTOS
 
-START = "dl_capsnet_small_cmaterdb_basic"
-WAYS = {
-    "from scratch": {"model": "dl_capsnet", "width": 0.25},
-    "fine-tuned": {"from_model": START},
-    "fine-tuned, frozen": {"from_model": START, "freeze": True},
+SETS = {
+    "omniglot-199.npz": (FOR_CHARACTERS, {"epochs": 8}),
+    "clothing": (FOR_PHOTOS, {"epochs": 20, "shots": 50, "flip": "horizontal"}),
 }
 
-rows = []
-for way, settings in WAYS.items():
-    run = kc.training.train(data=sys.argv[1], epochs=(5, 0), **settings)
-    first, last = run.history[0]["val_accuracy"], run.metrics["test_accuracy"]
-    rows.append([way, f"{100 * first:.1f}", f"{100 * last:.1f}"])
-record("fine_tuning", ["start", "validation_%_after_1_epoch", "test_%_after_5_epochs"], rows)
+
+def main(folder: Path, work: Path) -> None:
+    rows = []
+    for name, (start, budget) in SETS.items():
+        anew = {"model": "capsnext", "width": manifest()[start]["recipe"]["width"], "image_size": 32}
+        ways = [anew, {"from_model": start}, {"from_model": start, "freeze": True}]
+        runs = [
+            kc.training.train(data=folder / name, out_dir=work / name / str(index), **budget, **way)
+            for index, way in enumerate(ways)
+        ]
+        rows.append([Path(name).stem, f"`{start}`", *(f"{100 * run.metrics['test_accuracy']:.1f}" for run in runs)])
+        record("fine_tuning", ["data", "start", "from_scratch", "fine-tuned", "fine-tuned,_frozen"], rows)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
