@@ -15,12 +15,12 @@ from tqdm import tqdm
 
 from keras_capsules._utils import files
 from keras_capsules._utils.log import note
+from keras_capsules.data import Split
 from keras_capsules.inspection import calibration, scoring
 from keras_capsules.losses import LengthCrossEntropy, MarginLoss, SpreadLoss
 from keras_capsules.models.copying import load_weights, save_model
-from keras_capsules.training import feed
+from keras_capsules.training import averaging, feed
 from keras_capsules.training.devices import Replicas
-from keras_capsules.training.optimizers import scored_weights
 from keras_capsules.training.run_folder import Checkpoint, RunFolder
 
 Logs = Any
@@ -30,12 +30,21 @@ SUMMARY = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
 class Evaluator:
     """Scores and saves weights in an uncompiled float32 copy of the model, on one device."""
 
-    def __init__(self, copy: keras.Model, replicas: Replicas, loss: keras.losses.Loss) -> None:
+    def __init__(
+        self, copy: keras.Model, replicas: Replicas, loss: keras.losses.Loss, train: Split, batch_size: Any
+    ) -> None:
         self._copy, self._replicas, self._loss = copy, replicas, loss
+        self._train, self._batch_size = train, batch_size
 
     def _with(self, weights: list[np.ndarray], function: Callable[..., Any], *args: Any) -> Any:
         self._replicas.alone(load_weights, self._copy, weights)
         return self._replicas.alone(function, self._copy, *args)
+
+    def weights(self, model: keras.Model) -> list[np.ndarray]:
+        """Those that are validated, kept and saved: the optimizer's averages if it has any, or else the model's."""
+        if (averages := averaging.averages(model)) is None:
+            return model.get_weights()
+        return self._with(averages, averaging.renormalized, self._train, self._batch_size)
 
     def save(self, weights: list[np.ndarray], folder: RunFolder, calibrated: dict[str, Any] | None = None) -> None:
         def write(model: keras.Model, path: Path) -> None:
@@ -86,7 +95,7 @@ class Validation(keras.callbacks.Callback):
             self.model.stop_training = True
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        weights = scored_weights(self.model)
+        weights = self._evaluator.weights(self.model)
         finite = math.isfinite(logs["loss"]) and all(np.isfinite(weight).all() for weight in weights)
         scores = self._evaluator.scores(weights, self._data) if finite and self._data else {}
         if not finite or math.isnan(scores.get("loss", 0)):
@@ -145,7 +154,7 @@ class Checkpointing(keras.callbacks.Callback):
         state.history.append(row | {"seconds": round(time.monotonic() - self._started, 2)})
         improved = not state.best or self._rank(row) > self._rank(state.history[state.best_epoch - 1])
         if improved:
-            state.best, state.best_epoch = scored_weights(self.model), epoch + 1
+            state.best, state.best_epoch = self._evaluator.weights(self.model), epoch + 1
         state.stopped = bool(self.model.stop_training)
         state.variables = [variable.numpy() for variable in training_variables(self.model)]
         self._folder.save(self._phase, state)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import ConvCaps, PrimaryCaps
@@ -36,17 +35,6 @@ def _learning_rate(plan: Recipe, phase: str, epochs: int, steps_per_epoch: int) 
     warmup = min(steps // 10, 200)
     start = peak / 10 if warmup else peak
     return schedules.CosineDecay(start, steps - warmup, 0.01, warmup_target=peak, warmup_steps=warmup)
-
-
-def scored_weights(model: keras.Model) -> list[np.ndarray]:
-    """The weights that are validated, kept and saved: the optimizer's averages if it has any, or else the model's."""
-    if not getattr(model.optimizer, "inner_optimizer", model.optimizer).use_ema:
-        return model.get_weights()
-    current = model.get_weights()
-    model.optimizer.finalize_variable_values(model.trainable_weights)
-    averaged = model.get_weights()
-    model.set_weights(current)
-    return averaged
 
 
 def for_phase(

@@ -123,8 +123,9 @@ class Trainer:
             saved = self._resumed()
             self.folder.describe(self.plan.part(*self.groups), self.splits)
             self._introduce()
+            copy = self.replicas.alone(with_precision, self.model, "float32")
             self.evaluator = epoch_end.Evaluator(
-                self.replicas.alone(with_precision, self.model, "float32"), self.replicas, self._loss("soft")
+                copy, self.replicas, self._loss("soft"), self.example, self.plan.batch_size
             )
             self.state = saved["soft"] or Checkpoint()
             initial = self.model.get_weights()

@@ -5,7 +5,7 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import TINY, patterns, small_model
+from helpers import TINY, numpy, patterns, small_model
 
 import keras_capsules as kc
 from keras_capsules.training import hard_train
@@ -25,6 +25,27 @@ def test_an_optimizers_averages_are_scored_and_saved(tmp_path):
     assert np.abs(saved.get_weights()[0] - steps[-1]).max() > 1e-4
     loss = float(kc.losses.MarginLoss()(Y, saved.predict_on_batch(X)))
     assert run.history[0]["val_loss"] == pytest.approx(loss, rel=1e-5) == run.metrics["val_loss"]
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_averaged_weights_get_their_own_batch_norm_statistics(mixed):
+    L = keras.layers
+    frozen, stem, norm = L.BatchNormalization(trainable=False), L.Dense(4), L.BatchNormalization()
+    model = keras.Sequential([keras.Input((3,)), frozen, stem, norm, L.Dense(3, "softmax")])
+    x = np.random.default_rng(0).normal(2, 1, (48, 3)).astype("float32")
+    options = {"validation_data": (x, Y), "batch_size": 16, "mixed_precision": mixed, "verbose": False}
+    hard_train(model, x, Y, epochs=1, learning_rate=0.3, weight_averaging=0.9, **options)
+    features = numpy(stem(frozen(x)))
+    np.testing.assert_allclose(numpy(norm.moving_mean), features.mean(axis=0), atol=1e-4)
+    np.testing.assert_allclose(numpy(norm.moving_variance), features.reshape(16, 3, 4).var(axis=0).mean(0), rtol=1e-3)
+    assert not numpy(frozen.moving_mean).any() and norm.momentum == 0.99
+
+
+def test_those_statistics_do_not_depend_on_earlier_epochs():
+    L, train = keras.layers, kc.data.Split(X[:, 0, :, 0], Y)
+    model = keras.Sequential([keras.Input((20,)), L.Dropout(0.5), L.BatchNormalization()])
+    first, second = (kc.training.averaging.renormalized(model, train, 16) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
 
 
 def test_an_own_optimizer_names_the_settings_that_it_replaces():
