@@ -14,6 +14,7 @@ from keras_capsules.training.callbacks import Checkpointing
 X, Y = patterns(48, 3)
 
 
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="its weights cannot be read within an epoch")
 def test_an_optimizers_averages_are_scored_and_saved(tmp_path):
     model, steps = small_model(decoder=False), []
     spy = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: steps.append(model.get_weights()[0]))
@@ -43,7 +44,7 @@ def test_averaged_weights_get_their_own_batch_norm_statistics(mixed):
 
 def test_those_statistics_do_not_depend_on_earlier_epochs():
     L, train = keras.layers, kc.data.Split(X[:, 0, :, 0], Y)
-    model = keras.Sequential([keras.Input((20,)), L.Dropout(0.5), L.BatchNormalization()])
+    model = keras.Sequential([keras.Input((20,)), L.Dropout(0.5, seed=1), L.BatchNormalization()])
     first, second = (kc.training.averaging.renormalized(model, train, 16) for _ in range(2))
     np.testing.assert_array_equal(first, second)
 
