@@ -18,7 +18,7 @@ from recording import percent, record
 from sklearn.datasets import load_digits
 
 import keras_capsules as kc
-from keras_capsules.inspection.robustness import _changed
+from keras_capsules.evaluation.robustness import _changed
 from keras_capsules.training import compare
 from keras_capsules.training.jobs import read_data
 from keras_capsules.training.settings import Recipe

@@ -12,7 +12,7 @@ import numpy as np
 from recording import record
 
 import keras_capsules as kc
-from keras_capsules.data.images import find_images
+from keras_capsules.data.listing import find_images
 from keras_capsules.models.backbones import named_backbone
 
 SHAPE, MOST, VALIDATION, TEST, STEPS = (96, 96, 3), 200, 30, 200, 300

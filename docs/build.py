@@ -19,8 +19,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import keras_capsules as kc
-from keras_capsules.data import affine
 from keras_capsules.models.pretrained import manifest
+from keras_capsules.preprocessing import affine
 from keras_capsules.training.settings import Recipe
 
 ROOT = Path(__file__).resolve().parent.parent

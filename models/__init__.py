@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from keras_capsules._utils import lazy
+import lazy_loader
+
 from keras_capsules.models.table import ARCHITECTURES
 
 if TYPE_CHECKING:  # for editors; at run time the table finds an architecture
@@ -20,15 +21,10 @@ if TYPE_CHECKING:  # for editors; at run time the table finds an architecture
     from keras_capsules.models.matrix_capsnet import MatrixCapsNet as MatrixCapsNet
     from keras_capsules.models.rot_capsnet import RotCapsNet as RotCapsNet
 
-_HOMES = {row.builder: row.module for row in ARCHITECTURES.values()} | {
-    "CapsuleModel": "capsule_model",
-    "Ensemble": "ensemble",
-    "from_backbone": "backbones",
-    "with_classes": "fine_tuning",
+_NAMES = {row.module: [row.builder] for row in ARCHITECTURES.values()} | {
+    "backbones": ["from_backbone"],
+    "capsule_model": ["CapsuleModel"],
+    "ensemble": ["Ensemble"],
+    "fine_tuning": ["with_classes"],
 }
-__all__ = sorted(_HOMES)
-__getattr__ = lazy.attributes(__name__, _HOMES)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_NAMES)

@@ -38,4 +38,4 @@ def CapsNet(
 
     drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="capsnet", class_names=class_names)
+    return CapsuleModel(images, scores, name="capsnet", architecture="capsnet", class_names=class_names)

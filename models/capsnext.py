@@ -48,7 +48,7 @@ def CapsNeXt(
 
     drawing = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="capsnext", class_names=class_names)
+    return CapsuleModel(images, scores, name="capsnext", architecture="capsnext", class_names=class_names)
 
 
 def _channels(count: int, width: float) -> int:

@@ -34,4 +34,6 @@ def CNN(
     scores = layers.Dense(
         num_classes, activation="sigmoid" if multi_label else "softmax", dtype="float32", name="scores"
     )(x)
-    return CapsuleModel(images, scores, name="cnn", class_names=class_names, multi_label=multi_label)
+    return CapsuleModel(
+        images, scores, name="cnn", architecture="cnn", class_names=class_names, multi_label=multi_label
+    )

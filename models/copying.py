@@ -22,7 +22,7 @@ Edit = Callable[[dict[str, Any]], None]  # changes a part's `{"class_name": ...,
 def foreign_objects(model: keras.Model) -> dict[str, Any]:
     """The classes and squashes in a model that are neither Keras's nor ours, by the names that files give them."""
     used = [type(layer) for layer in walk(model)]
-    used += [squashes.definition(layer._squash) for layer in walk(model) if hasattr(layer, "_squash")]
+    used += [squashes.definition(layer.squash_function) for layer in walk(model) if hasattr(layer, "squash_function")]
     own = (x for x in used if x.__module__.split(".")[0] not in ("keras", "keras_capsules"))
     return {keras.saving.get_registered_name(x): x for x in own}
 

@@ -42,4 +42,4 @@ def DeepCaps(
 
     drawing = conv_decoder(pixels.shape[1:], width) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="deepcaps", class_names=class_names)
+    return CapsuleModel(images, scores, name="deepcaps", architecture="deepcaps", class_names=class_names)

@@ -16,8 +16,6 @@ from keras_capsules.layers.base import register
 from keras_capsules.models import CapsuleModel
 from keras_capsules.models.parts import conv_decoder, narrow_stem
 
-__all__ = ["load_deepcaps"]
-
 _EXPECTED = "Expected an .h5 checkpoint of the released DeepCaps code, for 28x28 or 64x64 images"
 _SIZES = {640: 28, 2560: 64}  # by the number of capsules that are routed to the classes
 
@@ -88,7 +86,7 @@ def _convert(found: dict[str, list[dict[str, np.ndarray]]]) -> CapsuleModel:
     capsules = DynamicRouting(votes.shape[2], 32, use_bias=True, name="class_capsules")([high, low])
     decoder = conv_decoder(shape, 1.0) if "dense" in found else None
     scores = ClassScores(decoder, class_independent=True, name="scores")(capsules)
-    model = CapsuleModel(images, scores, name="deepcaps")
+    model = CapsuleModel(images, scores, name="deepcaps", architecture="deepcaps")
 
     def assign(layer: keras.Layer, weights: dict[str, np.ndarray]) -> None:
         layer.set_weights([weights[weight.name] for weight in layer.weights])

@@ -53,4 +53,4 @@ def DLCapsNet(
 
     drawing = conv_decoder(pixels.shape[1:], width) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="dl_capsnet", class_names=class_names)
+    return CapsuleModel(images, scores, name="dl_capsnet", architecture="dl_capsnet", class_names=class_names)

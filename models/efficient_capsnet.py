@@ -45,7 +45,9 @@ def EfficientCapsNet(
 
     drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="efficient_capsnet", class_names=class_names)
+    return CapsuleModel(
+        images, scores, name="efficient_capsnet", architecture="efficient_capsnet", class_names=class_names
+    )
 
 
 def _convolution(x: Tensor, filters: int, size: int, strides: int, name: str) -> Tensor:

@@ -7,6 +7,9 @@ import keras
 
 from keras_capsules.models.capsule_model import NESTING_WARNING, CapsuleModel
 from keras_capsules.models.copying import copy_model
+from keras_capsules.spec import SeenInputs, spec_of
+
+_SHARED = ("input_shape", "num_classes", "class_names", "value_range", "preprocessing", "label_kind")
 
 
 def Ensemble(members: Sequence[keras.Model], softmax: bool = False) -> CapsuleModel:
@@ -18,20 +21,24 @@ def Ensemble(members: Sequence[keras.Model], softmax: bool = False) -> CapsuleMo
     """
     if not members:
         raise ValueError("An Ensemble needs at least one member.")
-    card = ("class_names", "value_range", "preparation", "multi_label")
-    for what in ("input_shape", "output_shape", *card):
-        values = [getattr(member, what, None) for member in members]
+    specs = [spec_of(member) for member in members]
+    for field in _SHARED:
+        values = [vars(spec)[field] for spec in specs]
         if other := [[value] for value in values if value != values[0]]:
-            raise ValueError(f"An Ensemble's members must agree in {what}, but {values[0]} is not {other[0][0]}.")
+            raise ValueError(f"An Ensemble's members must agree in {field}, but {values[0]} is not {other[0][0]}.")
 
     inputs = keras.Input(members[0].input_shape[1:], name="images")
     scores = []
     for number, member in enumerate(map(copy_model, members), 1):
         member.name = f"member_{number}"
+        if isinstance(member, CapsuleModel):  # the ensemble stores its members' digests once
+            member.spec = member.spec.replace(seen=SeenInputs())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", NESTING_WARNING)
             score = member(inputs)
         scores.append(keras.layers.Softmax(dtype="float32")(score) if softmax else score)
     mean = keras.layers.Average(dtype="float32", name="scores")(scores) if len(scores) > 1 else scores[0]
-    known = {what: getattr(members[0], what) for what in card if hasattr(members[0], what)}
-    return CapsuleModel(inputs, mean, name="ensemble", **known)
+    model = CapsuleModel(inputs, mean, name="ensemble")
+    shared = {field: vars(specs[0])[field] for field in _SHARED}
+    model.spec = model.spec.replace(**shared, seen=SeenInputs.union(spec.seen for spec in specs))
+    return model

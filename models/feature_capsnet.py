@@ -45,4 +45,4 @@ def FeatureCapsNet(
     # Adam moves a wide network's features faster, and the margin loss cannot leave a saturated softmax.
     logit_scale = tempered(min(8.0, 2 / width), features)
     scores = FeatureScores(num_classes, drawing, reconstruction_weight, logit_scale, name="scores")(features(x))
-    return CapsuleModel(images, scores, name="feature_capsnet", class_names=class_names)
+    return CapsuleModel(images, scores, name="feature_capsnet", architecture="feature_capsnet", class_names=class_names)

@@ -9,17 +9,18 @@ import numpy as np
 from keras_capsules._utils import checks
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import DenseCaps, FeatureScores
+from keras_capsules.models import anatomy
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.copying import load_weights, mixes_channels, rebuild
 
 
 def _class_layer(model: CapsuleModel) -> keras.Layer:
     """The layer whose config holds the number of classes."""
-    head = model._head()
+    head = anatomy.head_of(model)
     if isinstance(head, FeatureScores):
         return head
     kinds = (DenseCaps, keras.layers.Dense) if head is None else DenseCaps
-    for layer in reversed(model._parts(kinds)):
+    for layer in reversed(anatomy.layers_of(model, kinds)):
         if (layer.units if isinstance(layer, keras.layers.Dense) else layer.num_capsules) == model.output_shape[-1]:
             return layer
     raise ValueError(
@@ -30,15 +31,15 @@ def _class_layer(model: CapsuleModel) -> keras.Layer:
 
 def _for_classes(model: CapsuleModel, count: int, names: list[str] | None = None) -> CapsuleModel:
     """The same graph for `count` classes, with fresh weights that all train."""
-    counter, head = _class_layer(model), model._head()
+    counter, head = _class_layer(model), anatomy.head_of(model)
     fixed = {layer.name for layer in walk(model)[:4] if mixes_channels(layer)}
 
     def edit(part: dict[str, Any]) -> None:
         config = part["config"]
         if "trainable" in config and config["name"] not in fixed:
             config["trainable"] = True
-        if config.get("name") == model.name and "card" in config:
-            config["card"] |= {"class_names": names, "calibration": None}
+        if config.get("name") == model.name and "spec" in config:
+            config["spec"] |= {"class_names": names, "calibration": None}
         if (part["class_name"], config.get("name")) == (type(counter).__name__, counter.name):
             config[next(key for key in ("num_classes", "num_capsules", "num_features", "units") if key in config)] = (
                 count

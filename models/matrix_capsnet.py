@@ -48,7 +48,7 @@ def MatrixCapsNet(
 
     drawing = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="matrix_capsnet", class_names=class_names)
+    return CapsuleModel(images, scores, name="matrix_capsnet", architecture="matrix_capsnet", class_names=class_names)
 
 
 def _primary_capsules(x: Tensor, types: int) -> tuple[Tensor, Tensor]:

@@ -88,7 +88,7 @@ def feature_capsules(count: int, dim: int, routing: Any, routings: int, **option
 
 def tempered(logit_scale: float, features: DenseCaps) -> float:
     """The factor on the logits, less for features that no squash keeps short. They would saturate the softmax."""
-    is_long = isinstance(features.routing, InvertedDotProduct) or features._squash is squashes.none
+    is_long = isinstance(features.routing, InvertedDotProduct) or features.squash_function is squashes.none
     return logit_scale / 8 if is_long else logit_scale
 
 

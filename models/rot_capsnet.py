@@ -60,7 +60,9 @@ def RotCapsNet(
 
     drawing = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
     head = RotScores(drawing, reconstruction_weight, True, angle_weight=angle_weight, name="scores")
-    return CapsuleModel(images, head(capsules, radians=radians), name="rot_capsnet", class_names=class_names)
+    return CapsuleModel(
+        images, head(capsules, radians=radians), name="rot_capsnet", architecture="rot_capsnet", class_names=class_names
+    )
 
 
 def _fields(count: int, width: float) -> int:

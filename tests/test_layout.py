@@ -1,22 +1,19 @@
-"""The house: imports run one way, few modules know the backend, and old import paths still lead somewhere."""
+"""The house: imports run one way, and few modules know the backend."""
 
 import ast
-import importlib
 import re
 
-import pytest
 from helpers import ROOT
-
-import keras_capsules as kc
-from keras_capsules._aliases import MOVED
 
 STOREYS = [
     ("_utils", "saved_models"),
     ("_kernels",),
     ("routing",),
-    ("layers", "losses"),
-    ("models", "data"),
-    ("inspection", "serving"),
+    ("layers", "losses", "spec"),
+    ("preprocessing",),
+    ("models", "data", "compat"),
+    ("inference",),
+    ("evaluation", "serving"),
     ("training",),
     ("_cli",),
 ]
@@ -39,7 +36,14 @@ def imports(source):
 
 
 def test_imports_run_one_way():
-    assert {name for name in SOURCES if "/" not in name} == {"__init__.py", "__main__.py", "_aliases.py", "losses.py"}
+    assert {name for name in SOURCES if "/" not in name} == {
+        "__init__.py",
+        "__main__.py",
+        "_registration.py",
+        "compat.py",
+        "losses.py",
+        "spec.py",
+    }
     for name, source in SOURCES.items():
         own = STOREY.get(name.split("/")[0].removesuffix(".py"))
         used = {path.split(".")[1] for path in imports(source) if path.startswith("keras_capsules.")} - {"__version__"}
@@ -54,22 +58,3 @@ def test_few_modules_know_the_backend():
 
 def test_no_private_keras_and_no_mocks():
     assert not [name for name, source in SOURCES.items() if re.search(r"keras\.src|_flatten_layers|\bmock\b", source)]
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_an_old_path_gives_the_new_module(old):
-    module = importlib.import_module(f"keras_capsules.{old}")
-    assert module is importlib.import_module(f"keras_capsules.{MOVED[old]}")
-    assert module.__spec__.name == f"keras_capsules.{MOVED[old]}"
-
-
-def test_old_names():
-    from keras_capsules.compat import load_deepcaps
-    from keras_capsules.evaluation import evaluate
-    from keras_capsules.layers.dynamic import DynamicRouting
-    from keras_capsules.plots import confusion_matrix
-    from keras_capsules.routing import route, squash, widen
-
-    assert (evaluate, DynamicRouting) == (kc.evaluate, kc.layers.DynamicRouting)
-    assert (load_deepcaps, confusion_matrix) == (kc.compat.load_deepcaps, kc.plots.confusion_matrix)
-    assert all(map(callable, (route, squash, widen, kc.fast.dense_routing, kc.models.pretrained.resolve)))

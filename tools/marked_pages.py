@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from keras_capsules.data.marks import SIZE
+from keras_capsules.preprocessing.marks import SIZE
 
 DOT_GAP, SPECK_GAP = 0.16, 0.22  # a dot this near is the character's, and one this far is not; shares of its size
 LOW_DOT_GAP = 0.42  # in scripts such as Bangla, a dot lies up to this far below its letter

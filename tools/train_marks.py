@@ -20,7 +20,7 @@ from marked_pages import layers
 from PIL import Image, ImageDraw, ImageFont
 
 import keras_capsules as kc
-from keras_capsules.data import marks
+from keras_capsules.preprocessing import marks
 from keras_capsules.training.muon import ConvolutionMuon
 
 PAGES, STEPS, BATCH = 40_000, 6_000, 32

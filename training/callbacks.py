@@ -16,9 +16,11 @@ from tqdm import tqdm
 from keras_capsules._utils import files
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
-from keras_capsules.inspection import calibration, scoring
+from keras_capsules.evaluation import metrics
+from keras_capsules.inference import calibration, scoring
 from keras_capsules.losses import LengthCrossEntropy, MarginLoss, SpreadLoss
 from keras_capsules.models.copying import load_weights, save_model
+from keras_capsules.spec import spec_of
 from keras_capsules.training import averaging, feed
 from keras_capsules.training.devices import Replicas
 from keras_capsules.training.run_folder import Checkpoint, RunFolder
@@ -64,7 +66,7 @@ class Evaluator:
 
 def score(model: keras.Model, data: Any, trained_with: keras.losses.Loss | None) -> dict[str, Any]:
     """The summary, a loss that is the same in both phases, and that loss's floor for a blind model."""
-    labels, scores = feed.labels_and_scores(model, data, getattr(model, "multi_label", False))
+    labels, scores = feed.labels_and_scores(model, data, spec_of(model).multi_label)
     if not np.isfinite(scores).all():
         return {"loss": math.nan}
     present = scoring.presence(labels, scores.shape[1])
@@ -75,9 +77,9 @@ def score(model: keras.Model, data: Any, trained_with: keras.losses.Loss | None)
     elif isinstance(trained_with, SpreadLoss):  # the best constant answer is close to equal scores
         loss, blind = trained_with, 0.81 * (len(shares) - 1)
     else:
-        loss, blind = MarginLoss(), scoring.blind_loss(shares)
+        loss, blind = MarginLoss(), metrics.blind_loss(shares)
     value = float(ops.mean(loss.call(ops.array(present.astype("float32")), ops.array(scores))))
-    summary = scoring.summary(labels, scores, getattr(model, "class_names", None), getattr(data, "_each", None))
+    summary = metrics.summary(labels, scores, spec_of(model).class_names, getattr(data, "labels_per_input", None))
     return summary | {"loss": value, "blind_loss": blind}
 
 

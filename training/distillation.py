@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from scipy import special
 
-from keras_capsules.inspection import scoring
+from keras_capsules.inference import scoring
 from keras_capsules.losses import LengthCrossEntropy
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.training import objective

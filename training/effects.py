@@ -92,7 +92,7 @@ def of_training(plan: Recipe, model: keras.Model, splits: Mapping[str, Any]) -> 
     if not isinstance(train, Split):
         found |= _among(plan, ["batch_size"], "the dataset has batches of its own", train.was_batched)
         return found | _among(plan, [*changes, "seed"], "a dataset keeps its own order and is not augmented")
-    if len(train._shape) != 3:
+    if len(train.input_shape) != 3:
         return found | _among(plan, changes, "only inputs of the shape (height, width, channels) are augmented")
-    too_small = plan.shift and not round(plan.shift * max(train._shape[:2]))
+    too_small = plan.shift and not round(plan.shift * max(train.input_shape[:2]))
     return found | _among(plan, ["shift"], "shifts are whole pixels, and this is under half of one", too_small)

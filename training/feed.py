@@ -10,8 +10,9 @@ import numpy as np
 from keras_capsules.data import Split
 from keras_capsules.data.sources import arrays
 from keras_capsules.data.splits import check_pixels
-from keras_capsules.inspection import scoring
+from keras_capsules.inference import scoring
 from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.spec import spec_of
 from keras_capsules.training.settings import Recipe
 from keras_capsules.training.transforms import Batch, Transform, transformed
 
@@ -41,7 +42,7 @@ class Batches(keras.utils.PyDataset):
         self._as_bytes = model is None or type(model) is CapsuleModel  # another class might not cast its inputs
         self._about = {
             "num_classes": int(split.labels.max()) + 1 if model is None else model.output_shape[-1],
-            "value_range": getattr(model, "value_range", None) or (split._scan[1:] if recipe.colour else (0, 255)),
+            "value_range": spec_of(model).value_range or (split.scan[1:] if recipe.colour else (0, 255)),
             "several_labels": split.labels.ndim == 2,
         }
         self._order: tuple[int, Any] = (-1, None)
@@ -62,7 +63,7 @@ class Batches(keras.utils.PyDataset):
             np.random.default_rng((*key, step + 1)),
         )
         weights = None if self._weights is None else self._weights[rows]
-        batch = Batch(self._split._stored(rows), self._split.labels[rows], weights, **self._about)  # type: ignore[arg-type]
+        batch = Batch(self._split.stored_inputs(rows), self._split.labels[rows], weights, **self._about)  # type: ignore[arg-type]
         batch = transformed(batch, self._recipe, random)
         for transform in self._last:
             batch = transform(batch, self._recipe, random)
@@ -106,7 +107,7 @@ class Stream:
         if (first := next(iter(self), None)) is None:
             raise ValueError(f"{which} dataset is empty.")
         self.first = first
-        check_pixels(first, getattr(model, "value_range", None), which)
+        check_pixels(first, spec_of(model).value_range, which)
 
     def __iter__(self) -> Iterator[Split]:
         source = self.source
@@ -127,7 +128,7 @@ def _from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
         raise ValueError(f"{which} labels have {np.shape(y)[1]} columns, but the model has {count} classes.")
     labels = arrays.part(x, y, f"{which} data", as_images=False).labels
     if labels.dtype == object:
-        names = getattr(model, "class_names", None) or []
+        names = spec_of(model).class_names or ()
         if unknown := set(labels) - set(names):
             raise ValueError(f"{which} labels must be indices or the model's class_names, but one is {min(unknown)!r}.")
         labels = np.array([names.index(name) for name in labels])
@@ -152,7 +153,7 @@ def checked(data: Any, model: keras.Model, batch_size: int, which: str) -> Any:
         data = _from_arrays(data[0], data[1], model, which)
     if not isinstance(data, Split):
         raise ValueError(f"{which} data must be images and labels, a Split, a tf.data.Dataset or a PyDataset.")
-    check_pixels(data, getattr(model, "value_range", None), which)
+    check_pixels(data, spec_of(model).value_range, which)
     return data
 
 

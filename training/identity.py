@@ -11,6 +11,7 @@ from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Split
 from keras_capsules.layers.scores import Scores
 from keras_capsules.routing import Algorithm, Dynamic, squashes, table
+from keras_capsules.spec import spec_of
 from keras_capsules.training.settings import Recipe
 
 
@@ -37,14 +38,14 @@ def as_text(settings: Mapping[str, Any]) -> dict[str, Any]:
 def of_settings(plan: Recipe, groups: Sequence[str], splits: Mapping[str, Any]) -> dict[str, Any]:
     identity = as_text(plan.part(*(group for group in groups if group != "data")))
     del identity["epochs"]
-    digests = [s._scan[0] if isinstance(s, Split) else None for s in (splits["train"], splits["validation"])]
+    digests = [s.scan[0] if isinstance(s, Split) else None for s in (splits["train"], splits["validation"])]
     return identity | {"data": digests}
 
 
 def _own_choices(model: keras.Model) -> list[Any]:
     """Each routing and squash that is not the default."""
     algorithms = (x for x in walk(model) if isinstance(x, Algorithm) and type(x) is not Dynamic)
-    used = {squashes.name_of(x._squash) for x in walk(model) if hasattr(x, "_squash")}
+    used = {squashes.name_of(x.squash_function) for x in walk(model) if hasattr(x, "squash_function")}
     return [*map(table.describe, algorithms), *sorted(used - {"standard"})]
 
 
@@ -60,7 +61,7 @@ def of_run(
     weights = [[weight.shape, weight.trainable] for weight in model.weights]
     return identity | {
         "optimizer": optimizer and {key: value for key, value in optimizer["config"].items() if key != "name"},
-        "architecture": [layers[1:], weights, getattr(model, "class_names", None), *_own_choices(model)],
+        "architecture": [layers[1:], weights, spec_of(model).class_names, *_own_choices(model)],
     }
 
 

@@ -16,13 +16,13 @@ from keras_capsules._utils import files
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, protocols, survey
-from keras_capsules.data.preparation import SIZE_FOR_ANY, Preparation
 from keras_capsules.data.splits import hold_out, spread
-from keras_capsules.inspection import calibration, scoring
+from keras_capsules.inference import calibration, scoring
 from keras_capsules.models.backbones import named_backbone
 from keras_capsules.models.copying import copy_model, save_model
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY, Preprocessor
 from keras_capsules.routing import Algorithm, table
 from keras_capsules.training import callbacks as epoch_end
 from keras_capsules.training import effects, identity, migrations, objective, suggestions
@@ -111,10 +111,10 @@ def read_data(plan: Recipe, start: keras.Model | None = None, test_by_default: f
 
 
 def _show(data: Data, folder: Path) -> None:
-    preparation = Preparation(data.input_shape, data.value_range)
-    preparation.check_takes_pictures()
+    preprocessor = Preprocessor(data.input_shape, data.value_range)
+    preprocessor.check_takes_pictures()
     assert data.train is not None
-    pictures = preparation.picture(data.train.inputs(np.resize(spread(data.train.labels, 64), 64)))
+    pictures = preprocessor.picture(data.train.inputs(np.resize(spread(data.train.labels, 64), 64)))
     framed = np.pad(pictures, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128)
     sheet = np.concatenate([np.concatenate(row, axis=1) for row in np.split(framed, 8)])
     folder.mkdir(parents=True, exist_ok=True)

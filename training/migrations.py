@@ -32,7 +32,7 @@ def crops_the_same_files(folder: Path, splits: Mapping[str, Any]) -> bool:
     The first release cropped to other pixels, so the digest that it stored cannot vouch for them.
     """
     own, listing = {name: split for name, split in splits.items() if isinstance(split, Split)}, folder / "splits.csv"
-    if "train" not in own or not own["train"]._is_cropped or not listing.exists():
+    if "train" not in own or not own["train"].is_decoded or not listing.exists():
         return False
     with listing.open(encoding="utf-8-sig", newline="") as file:
         listed = [(Path(row[0]).parts[-2:], *row[1:]) for row in csv.reader(file) if row][1:]

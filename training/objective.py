@@ -57,7 +57,7 @@ def _ends_in(model: keras.Model, activation: Any) -> bool:
 def check_learns_several_labels(model: keras.Model, plan: Recipe) -> None:
     class_routing = [layer.routing for layer in walk(model) if isinstance(layer, DenseCaps)]
     sums_to_one = has_feature_capsules(model) or _ends_in(model, keras.activations.softmax)
-    sums_to_one |= any(getattr(layer, "_sums_to_one", False) for layer in class_routing)
+    sums_to_one |= any(getattr(layer, "sums_to_one", False) for layer in class_routing)
     compares = plan.loss == "spread" or plan.loss == "cross_entropy" and not _ends_in(model, keras.activations.sigmoid)
     if sums_to_one or compares:
         raise OneLabelOnly(

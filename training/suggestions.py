@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from keras_capsules.data import Data, affine
+from keras_capsules.data import Data
 from keras_capsules.data.splits import spread
+from keras_capsules.preprocessing import affine
 
 SCARCE = 200  # training images for each class
 FOR_CHARACTERS = "capsnext_cmaterdb_basic"

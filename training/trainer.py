@@ -159,7 +159,7 @@ class Trainer:
 
     def _introduce(self) -> None:
         sizes = [f"{len(split):,} {name}" for name, split in self.splits.items() if isinstance(split, Split)]
-        shape, weights = self.example._shape, self.model.count_params()
+        shape, weights = self.example.input_shape, self.model.count_params()
         self._say(f"Device: {devices.describe()}.")
         data = self.about_data or (
             f"{', '.join(sizes) or 'a stream'}; {'x'.join(map(str, shape))}, {self.model.output_shape[-1]} classes"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_capsules.data import affine
+from keras_capsules.preprocessing import affine
 from keras_capsules.training.settings import Recipe
 
 

@@ -16,8 +16,10 @@ import keras_capsules as kc
 from keras_capsules._cli import data_command
 from keras_capsules._utils import files, tables
 from keras_capsules._utils.log import note
-from keras_capsules.inspection import scoring, trust
-from keras_capsules.inspection.evaluation import SCOPES, UnreadableWarning
+from keras_capsules.evaluation import trust
+from keras_capsules.evaluation.evaluating import SCOPES
+from keras_capsules.inference import scoring
+from keras_capsules.inference.predicting import UnreadableWarning
 from keras_capsules.models.pretrained import manifest, path_of, resolve
 from keras_capsules.serving import description
 from keras_capsules.training.settings import MODELS, Recipe, parse_size
@@ -95,7 +97,8 @@ def calibrate(arguments: Namespace) -> None:
         resolve(arguments.model)  # a mistyped name gets its own error
         raise ValueError(f"{arguments.model} is a pretrained model, which stays as it is. Name a new file with --out.")
     model = kc.calibrate(arguments.model, arguments.data, out=arguments.out, **_settings(arguments, "model", "data"))
-    print(f"Calibrated on {(model.calibration or {})['count']:,} images: {target}")
+    assert model.calibration is not None
+    print(f"Calibrated on {model.calibration['count']:,} images: {target}")
 
 
 def _csv_rows(results: list[dict[str, Any]]) -> Iterator[list[Any]]:
@@ -172,7 +175,7 @@ def export(arguments: Namespace) -> None:
 
 
 def inspect(arguments: Namespace) -> None:
-    from keras_capsules.inspection.summary import facts, layer_rows
+    from keras_capsules.evaluation.summary import facts, layer_rows
 
     if (arguments.data is None) != (arguments.out is None):
         raise ValueError("A report needs both --data and --out.")

@@ -37,7 +37,7 @@ def show(source: str, options: Mapping[str, Any], as_json: bool, out: str | None
     data = load(source, **options)
     summary = survey.summary(data)
     if out:
-        from keras_capsules.inspection import contact_sheet
+        from keras_capsules.evaluation import contact_sheet
 
         path = Path(out).expanduser()
         contact_sheet.write(data, path := path if path.suffix.lower() == ".png" else path / "contact-sheet.png")

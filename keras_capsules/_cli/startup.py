@@ -25,9 +25,7 @@ def import_quietly() -> None:
         if not loud:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
-        import keras_capsules
-
-        keras_capsules._register_classes()
+        importlib.import_module("keras_capsules._registration")
     finally:
         sys.stderr.flush()
         os.dup2(original, 2)

@@ -9,9 +9,10 @@ import numpy as np
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import canonical
+from keras_capsules.data.listing import canonical
 from keras_capsules.data.renaming import Renaming, new_names
 from keras_capsules.data.sources.found import Found
+from keras_capsules.spec import spec_of
 
 
 def _is_number(name: str) -> bool:
@@ -46,7 +47,7 @@ def _members(labels: Sequence[Any]) -> set[str]:
 
 def _places_in(model: Any, own: list[str], numbered: bool, nameless: bool) -> dict[str, int]:
     """The model's index for each of the data's classes."""
-    known, count = getattr(model, "class_names", None), model.output_shape[-1]
+    known, count = spec_of(model).class_names, spec_of(model).num_classes
     by_name = {canonical(name): index for index, name in enumerate(known or ())}
     if not nameless and all(name in by_name for name in own):
         return by_name
@@ -109,14 +110,14 @@ def number_classes(
                 )
         names = None if nameless else names
     else:
-        names, count = getattr(model, "class_names", None), model.output_shape[-1]
+        names, count = list(spec_of(model).class_names or ()) or None, spec_of(model).num_classes
         wanted = own if not names else [name for name in own if name in everywhere]
         places = _places_in(model, list(dict.fromkeys(new[name] for name in wanted)), numbered, nameless)
 
     several = any(not isinstance(label, str) for split in labels.values() for label in set(split))
     indices = {}
     for split, spelled in labels.items():
-        if several or getattr(model, "multi_label", False):
+        if several or model is not None and spec_of(model).multi_label:
             indices[split] = np.zeros((len(spelled), count), "uint8")
             for row, label in zip(indices[split], spelled):
                 row[[places[new[name]] for name in _members([label])]] = 1

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,12 +11,15 @@ from PIL import Image
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import progress, some
-from keras_capsules.data import levels
-from keras_capsules.data.images import UnreadableImage, decode, deep_values, flatten, shape_of
-from keras_capsules.data.preparation import Preparation, fitting_size
+from keras_capsules.data import fingerprints
+from keras_capsules.data.pixel_file import PixelFile
 from keras_capsules.data.sources.found import Part, Stream
 from keras_capsules.data.sources.readings import Request
-from keras_capsules.data.splits import PixelFile, Split, spread
+from keras_capsules.data.splits import Split, spread
+from keras_capsules.preprocessing import levels
+from keras_capsules.preprocessing.decoding import UnreadableImage, decode, deep_values, flatten, shape_of
+from keras_capsules.preprocessing.preprocessor import Preprocessor, fitting_size
+from keras_capsules.spec import Preprocessing
 
 LOOKED_AT = 200  # pictures from which size and colour are inferred
 CROPPED_SIDE = 32
@@ -47,13 +49,13 @@ def _value_range(images: np.ndarray) -> tuple[float, float]:
     return (0, 1 if high <= 1 else high if high < 32 else levels.white_level(high, floats=False))
 
 
-def inferred(part: Part, request: Request) -> Preparation:
+def inferred(part: Part, request: Request) -> Preprocessor:
     """The input for a new model."""
     value_range: tuple[float, float] = (0, 255)
     if isinstance(part.pictures, np.ndarray):
         value_range = _value_range(part.pictures)
         if part.pictures.ndim != 4:
-            return Preparation(part.pictures.shape[1:], value_range)
+            return Preprocessor(part.pictures.shape[1:], value_range)
         sizes, channels = [part.pictures.shape[1:3]], part.pictures.shape[3]
     else:
         seen = list(_looked_at(part))
@@ -62,13 +64,13 @@ def inferred(part: Part, request: Request) -> Preparation:
         sizes, channels = [size for size, _ in seen], 3 if any(colour for _, colour in seen) else 1
     asked = request.get("image_size")
     if request.get("prepare") and channels in (1, 3):  # the result is grey, and its subject fills it
-        return Preparation((*checks.sizes("image_size", CROPPED_SIDE if asked is None else asked), 1))
+        return Preprocessor((*checks.sizes("image_size", CROPPED_SIDE if asked is None else asked), 1))
     size = fitting_size(sizes) if asked is None else checks.sizes("image_size", asked)
     if set(sizes) != {size}:
         hint = " --image-size chooses another size." if asked is None else ""
         request.notes.append(f"The images are scaled to {size[0]}x{size[1]} (height x width).{hint}")
     is_deep = value_range[1] > 255  # deep files are then read on the arrays' scale
-    return Preparation((*size, channels), value_range, {"levels": list(value_range)} if is_deep else {})
+    return Preprocessor((*size, channels), value_range, Preprocessing(value_range if is_deep else None))
 
 
 def fits(images: np.ndarray, shape: tuple[Any, ...]) -> bool:
@@ -94,8 +96,8 @@ def _resized(images: np.ndarray, shape: tuple[Any, ...]) -> np.ndarray:
 class Reader:
     """Reads the parts of one source. For a model that is yet to be trained, it finds the scale of deep images."""
 
-    def __init__(self, parts: Sequence[Part], preparation: Preparation, request: Request, for_training: bool) -> None:
-        self.preparation, self.shapes = preparation, collections.Counter[tuple[int, ...]]()
+    def __init__(self, parts: Sequence[Part], preprocessor: Preprocessor, request: Request, for_training: bool) -> None:
+        self.preprocessor, self.shapes = preprocessor, collections.Counter[tuple[int, ...]]()
         self._parts, self._request, self._for_training = parts, request, for_training
         self._own_scales: set[levels.Levels] = set()
 
@@ -112,14 +114,19 @@ class Reader:
                 "Floats up to 1 and deep integers share one scale, on which the floats are black. Save them alike."
             )
         scale = levels.of_set([own for each in extremes.values() for own in each], True in extremes)
-        self.preparation = dataclasses.replace(
-            self.preparation, settings={**self.preparation.settings, "levels": list(scale)}
-        )
+        self.preprocessor = self.preprocessor.with_steps(levels=scale)
 
-    def _pixels(self, picture: Any, crop: bool) -> np.ndarray:
-        image = self.preparation.decoded(picture)
+    def _fingerprint(self, picture: Any, image: Image.Image | np.ndarray) -> tuple[Any, ...]:
+        """A large JPEG is decoded at a size that suits the model, on which its fingerprint must not depend."""
+        may_differ = (
+            min(image.shape[:2] if isinstance(image, np.ndarray) else image.size) >= 2 * fingerprints.JPEG_SIDE
+            and 4 * max(self.preprocessor.shape[:2]) > fingerprints.JPEG_SIDE
+        )
+        return fingerprints.of_picture(decode(picture, fingerprints.JPEG_SIDE) if may_differ else image)
+
+    def _pixels(self, image: Image.Image | np.ndarray, crop: bool) -> np.ndarray:
         values = deep_values(image)
-        if values is not None and "levels" not in self.preparation.settings:
+        if values is not None and self.preprocessor.preprocessing.levels is None:
             if self._for_training:
                 self._measure()
             elif len(self._own_scales) < 2:
@@ -130,32 +137,37 @@ class Reader:
                         "and these are not scaled alike. A model trained with `train` stores its data's scale."
                     )
         self.shapes[shape_of(image)] += 1
-        return self.preparation.fitted(image, crop)
+        return self.preprocessor.fitted(image, crop)
 
     def read(self, part: Part, labels: np.ndarray, shown: Callable[[str], str]) -> Split:
         """`shown` gives a file's name as the user knows it."""
         if isinstance(part.pictures, np.ndarray):
             self.shapes[part.pictures.shape[1:]] += len(labels)
-            if self.preparation.crops_all:
-                own = Preparation(part.pictures.shape[1:], _value_range(part.pictures))
+            if self.preprocessor.crops_all:
+                own = Preprocessor(part.pictures.shape[1:], _value_range(part.pictures))
                 own.check_takes_pictures()
-                cropped = (self.preparation.pixels(own.picture(x)) for x in progress(part.pictures, "Cropping images"))
-                return Split(PixelFile(cropped, self.preparation), labels, groups=part.groups)
-            return Split(_resized(part.pictures, self.preparation.shape), labels, groups=part.groups)
+                cropped = (self.preprocessor.pixels(own.picture(x)) for x in progress(part.pictures, "Cropping images"))
+                return Split(PixelFile(cropped, self.preprocessor), labels, None, part.groups, source=part.pictures)
+            return Split(
+                _resized(part.pictures, self.preprocessor.shape), labels, None, part.groups, source=part.pictures
+            )
         failures: dict[int, str] = {}
+        records = np.zeros(len(labels), fingerprints.DTYPE)
         crop = not (isinstance(part.pictures, Stream) and part.pictures.catalogue)
         skip_unreadable = self._request.get("skip_unreadable")
 
         def pictures() -> Iterator[np.ndarray]:
             for index, picture in enumerate(progress(part.pictures, "Reading images")):
                 try:
-                    yield self._pixels(picture, crop)
+                    image = self.preprocessor.decoded(picture)
+                    records[index] = self._fingerprint(picture, image)
+                    yield self._pixels(image, crop)
                 except UnreadableImage as error:
                     failures[index] = str(error)
-                    yield np.zeros(self.preparation.shape, "uint8")
+                    yield np.zeros(self.preprocessor.shape, "uint8")
 
         names = list(map(shown, part.pictures)) if isinstance(part.pictures, list) else None
-        split = Split(PixelFile(pictures(), self.preparation), labels, names, part.groups)
+        split = Split(PixelFile(pictures(), self.preprocessor), labels, names, part.groups, records)
         if failures and (not skip_unreadable or len(failures) == len(split)):
             raise UnreadableImage(f"{some(list(failures.values()), ' ')} --skip-unreadable leaves such files out.")
         for failure in failures.values():

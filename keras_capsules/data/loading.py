@@ -15,12 +15,13 @@ from keras_capsules._utils.log import note, some
 from keras_capsules._utils.tables import printable
 from keras_capsules.data import inputs
 from keras_capsules.data.classes import number_classes
-from keras_capsules.data.preparation import CROPS, Preparation
 from keras_capsules.data.renaming import Renaming
 from keras_capsules.data.sources import archive, array_files, arrays, catalog, kinds
 from keras_capsules.data.sources.found import Found
 from keras_capsules.data.sources.readings import LeftOut, Request
 from keras_capsules.data.splits import Data, Origin, Split, check_pixels
+from keras_capsules.preprocessing.preprocessor import CROPS, Preprocessor
+from keras_capsules.spec import spec_of
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 
@@ -76,17 +77,17 @@ def _check_choices(found: Found, request: Request) -> None:
 
 def _check_size(found: Found, model: Any, request: Request, strict: bool) -> None:
     """Arrays are resized for a model only with a word, or when `image_size` asks for it."""
-    preparation, asked = Preparation.of(model), request.get("image_size")
-    shape = preparation.shape
+    preprocessor, asked = Preprocessor.of(model), request.get("image_size")
+    shape = preprocessor.shape
     if asked is not None and checks.sizes("image_size", asked) != shape[:2]:
         request.warnings.append(f"--image-size has no effect: the model takes inputs of shape {shape}.")
         asked = None
-    for part in () if preparation.crops_all else found.parts.values():
+    for part in () if preprocessor.crops_all else found.parts.values():
         images = part.pictures
         if isinstance(images, np.ndarray) and images.ndim == len(shape) + 1 == 4 and not inputs.fits(images, shape):
             fault = f"The model takes inputs of shape {shape}, but the data's are {images.shape[1:]}."
             if asked is None and strict:
-                check_pixels(Split(images, part.labels), getattr(model, "value_range", None), "The")  # no size mends it
+                check_pixels(Split(images, part.labels), spec_of(model).value_range, "The")  # no size mends it
                 raise ValueError(f"{fault} To have them resized, give image_size={shape[:2]}.")
             if asked is None:
                 request.warnings.append(f"{fault} They are resized, which may cost accuracy.")
@@ -157,7 +158,7 @@ def load(
         "reading": reading,
         "prepare": None if prepare == "stretch" else prepare,
     }
-    as_images = model is None or len(model.input_shape) == 4
+    as_images = model is None or spec_of(model).input_kind == "image"
     request = Request({key: value for key, value in settings.items() if value is not None}, as_images)
     with _opened(source, request) as (place, shown):
         found = _find(place, request)
@@ -166,17 +167,21 @@ def load(
         if _only_scored and (scored := next((s for s in ("test", "validation") if s in found.parts), None)):
             found.parts = {scored: found.parts[scored]}
         if model is None:
-            preparation = inputs.inferred(found.parts.get("train") or next(iter(found.parts.values())), request)
+            preprocessor = inputs.inferred(found.parts.get("train") or next(iter(found.parts.values())), request)
         else:
-            preparation = Preparation.of(model)
+            preprocessor = Preprocessor.of(model)
             _check_size(found, model, request, _only_scored and isinstance(source, (tuple, list)))
         if (model is None or _new_classes) and request.get("prepare"):
-            preparation = preparation.cropping(prepare)
+            preprocessor = preprocessor.cropping(prepare)
         elif request.get("prepare"):
             request.warnings.append("--prepare has no effect: a trained model prepares pictures in its own way.")
-        reader = inputs.Reader(list(found.parts.values()), preparation, request, model is None or _new_classes)
+        reader = inputs.Reader(list(found.parts.values()), preprocessor, request, model is None or _new_classes)
         splits = {split: reader.read(part, labels[split], shown) for split, part in found.parts.items()}
     origin = Origin(found.reading, dict(reader.shapes.most_common()), _report(found, request, shown))
-    chosen = {key: x for key, x in reader.preparation.settings.items() if key == "levels" or prepare != "stretch"}
+    chosen = {
+        key: x
+        for key, x in reader.preprocessor.preprocessing.to_dict().items()
+        if key == "levels" or prepare != "stretch"
+    }
     train, validation, test = map(splits.get, ("train", "validation", "test"))
-    return Data(train, validation, test, names, count, preparation.shape, preparation.value_range, chosen, origin)
+    return Data(train, validation, test, names, count, preprocessor.shape, preprocessor.value_range, chosen, origin)

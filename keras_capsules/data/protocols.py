@@ -1,7 +1,6 @@
 """The field's standard tests, derived from any labelled images. All models see the same: the seeds are fixed."""
 
 import dataclasses
-import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._utils import checks
-from keras_capsules.data import affine, loading
-from keras_capsules.data.preparation import Preparation
+from keras_capsules.data import loading
 from keras_capsules.data.splits import Data, Split
+from keras_capsules.preprocessing import affine
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import spec_of
 
 MARGINS = {"affine": 6 / 28, "overlap": 4 / 28}  # on each side, as a share of the image: MNIST becomes 40x40 and 36x36
 TRAINING_TURN = 22.5  # degrees; the feed applies it, anew in every epoch
@@ -30,12 +31,12 @@ class Derived:
 
 
 def _derived(split: Split, size: tuple[int, ...], make: Callable[[np.ndarray], np.ndarray]) -> Split:
-    return Split(Derived((len(split), *size, split._shape[2]), make), split.labels, list(split.names()))
+    return Split(Derived((len(split), *size, split.input_shape[2]), make), split.labels, list(split.names()))
 
 
 def _corners(split: Split, size: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
     """For each image, a place at which all of it lies on the canvas."""
-    return random.integers(0, np.subtract(size, split._shape[:2]) + 1, (len(split), 2))
+    return random.integers(0, np.subtract(size, split.input_shape[:2]) + 1, (len(split), 2))
 
 
 def _placed(images: np.ndarray, size: tuple[int, ...], corners: np.ndarray) -> np.ndarray:
@@ -53,7 +54,7 @@ def shifted(split: Split, size: tuple[int, ...], random: np.random.Generator) ->
 
 def distorted(split: Split, size: tuple[int, ...], random: np.random.Generator) -> Split:
     """Within affNIST's ranges (Tieleman, 2013): 20 degrees, a shear of 0.2, and 0.8 to 1.2 in height and in width."""
-    count, middle = len(split), np.subtract(size, split._shape[:2]) // 2
+    count, middle = len(split), np.subtract(size, split.input_shape[:2]) // 2
     turn, shear = random.uniform(-20, 20, count), np.degrees(np.arctan(random.uniform(-0.2, 0.2, count)))
     height, width = random.uniform(0.8, 1.2, (2, count))
     down, right = (_corners(split, size, random) - middle).T
@@ -75,8 +76,8 @@ def distorted(split: Split, size: tuple[int, ...], random: np.random.Generator) 
 
 def turned(split: Split, random: np.random.Generator) -> Split:
     angles = random.uniform(-180, 180, len(split))
-    result = _derived(split, split._shape[:2], lambda rows: affine.transform(split.inputs(rows), angles[rows]))
-    result._angles = angles
+    result = _derived(split, split.input_shape[:2], lambda rows: affine.transform(split.inputs(rows), angles[rows]))
+    result.angles = angles
     return result
 
 
@@ -99,8 +100,8 @@ def overlaid(split: Split, size: tuple[int, ...], data: Data, pairs: int, random
     labels = np.zeros((len(first), data.num_classes), "uint8")
     np.put_along_axis(labels, np.stack([first.labels, second.labels], axis=1), 1, axis=1)
     names = [f"{a} + {b}" for a, b in zip(first.names(), second.names())]
-    result = Split(Derived((len(first), *size, split._shape[2]), make), labels, names)
-    result._each = 2
+    result = Split(Derived((len(first), *size, split.input_shape[2]), make), labels, names)
+    result.labels_per_input = 2
     return result
 
 
@@ -130,7 +131,7 @@ class Protocol:
 
     def _canvas(self, data: Data) -> tuple[int, ...]:
         size = data.input_shape[:2]
-        if self.model is not None and size == self._inside(canvas := Preparation.of(self.model).shape[:2]):
+        if self.model is not None and size == self._inside(canvas := Preprocessor.of(self.model).shape[:2]):
             return canvas
         return tuple(map(self._with_margins, size))
 
@@ -139,13 +140,12 @@ class Protocol:
 
     def load(self, source: Any, **options: Any) -> Data:
         """As `load`, in the size that leaves the protocol's margins within the model's."""
-        if self.model is None or self.name not in MARGINS or len(shape := Preparation.of(self.model).shape) != 3:
+        if self.model is None or self.name not in MARGINS or len(shape := Preprocessor.of(self.model).shape) != 3:
             return loading.load(source, self.model, **options)
-        inside, kept = self._inside(shape[:2]), ("output_shape", "class_names", "value_range", "preparation")
-        card = {key: getattr(self.model, key) for key in kept if hasattr(self.model, key)}
-        smaller = types.SimpleNamespace(input_shape=(None, *inside, shape[2]), **card)
+        inside = self._inside(shape[:2])
+        smaller = spec_of(self.model).replace(input_shape=(*inside, shape[2]))
         data = loading.load(source, smaller, image_size=options.pop("image_size", None) or inside, **options)
-        if next(iter(data._origin.shapes), ())[:2] == shape[:2]:
+        if next(iter(data.origin.shapes), ())[:2] == shape[:2]:
             warnings.warn(
                 f"The protocol {self.name} needs a margin, so the images are shrunk to {inside[0]}x{inside[1]} for "
                 f"this model, which may cost accuracy. Train a model with --protocol {self.name}.",
@@ -154,8 +154,10 @@ class Protocol:
         return data
 
     def _check(self, split: Split) -> None:
-        if self.name not in ("none", "few_shot") and len(split._shape) != 3:
-            raise ValueError(f"The protocol {self.name} needs images, but the inputs have the shape {split._shape}.")
+        if self.name not in ("none", "few_shot") and len(split.input_shape) != 3:
+            raise ValueError(
+                f"The protocol {self.name} needs images, but the inputs have the shape {split.input_shape}."
+            )
         if split.labels.ndim == 2 and (self.shots or self.name in ("overlap", "few_shot")):
             what = "shots" if self.shots else f"The protocol {self.name}"
             raise ValueError(f"{what} needs one label for each image, but some have several or none.")
@@ -190,4 +192,4 @@ class Protocol:
         train = self._for_training(data.train, data, PAIRS, 1)
         validation = data.validation and self._for_training(data.validation, data, 1, 2)
         test = data.test and self.for_testing(data.test, data)
-        return dataclasses.replace(data, train=train, validation=validation, test=test, input_shape=train._shape)
+        return dataclasses.replace(data, train=train, validation=validation, test=test, input_shape=train.input_shape)

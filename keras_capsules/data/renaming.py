@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import canonical
+from keras_capsules.data.listing import canonical
 from keras_capsules.data.sources.cells import number, parse_json, read_cells, read_text, stripped
 
 Renaming = str | os.PathLike[str] | Mapping[Any, str] | Sequence[str]

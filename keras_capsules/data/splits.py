@@ -1,62 +1,28 @@
 """Labelled inputs in memory or on disk, and their division into splits."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
 import math
-import tempfile
-import threading
 import warnings
-import weakref
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
-from keras_capsules._utils.files import temporary_space
-from keras_capsules.data.preparation import Preparation
+from keras_capsules.data import fingerprints
+from keras_capsules.data.pixel_file import PixelFile
 from keras_capsules.data.sources.readings import LeftOut
 
 SPLIT_SEED = 0  # not the model's seed: every model of a comparison sees the same splits
 
 
-class PixelFile:
-    """Prepared pictures in a temporary file, indexed like an array. Its size costs no memory."""
-
-    def __init__(self, pictures: Iterable[np.ndarray], preparation: Preparation) -> None:
-        with temporary_space("the decoded images"):
-            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as this object
-        weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
-        self._preparation = preparation
-        count = 0
-        for pixels in pictures:
-            rest = pixels.tobytes()
-            with temporary_space("the decoded images"):
-                while rest:
-                    rest = rest[self._file.write(rest) :]
-            count += 1
-        self.shape = (count, *preparation.shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    @property
-    def holds_inputs(self) -> bool:
-        """Whether the pixels need no scaling."""
-        return tuple(self._preparation.value_range) == (0, 255)
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self._preparation.scale(self.pixels(rows))
-
-    def pixels(self, rows: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(rows), math.prod(self.shape[1:])), "uint8")
-        with self._lock:
-            for pixels, row in zip(batch, rows):
-                self._file.seek(int(row) * pixels.size)
-                self._file.readinto(pixels.data)
-        return batch.reshape(-1, *self.shape[1:])
+def _fingerprints(inputs: Any, count: int) -> np.ndarray:
+    size = max(1, 2**20 // math.prod(inputs.shape[1:]))
+    batches = (inputs[np.arange(start, min(start + size, count))] for start in range(0, count, size))
+    return np.concatenate([fingerprints.of_arrays(batch) for batch in batches])
 
 
 class Split:
@@ -64,24 +30,56 @@ class Split:
 
     Attributes:
         labels: Class indices `(count,)`, or multi-hot rows `(count, num_classes)`.
+        groups: Each input's group, such as its patient, or None.
+        angles: The degrees by which a protocol has turned each input, or None.
+        labels_per_input: The number of classes in every input, if a protocol fixes it and models may rely on it.
     """
 
-    _each: int | None = None  # the number of classes in each input, if a protocol fixes it and models may rely on it
-    _angles: np.ndarray | None = None  # by which a protocol has turned each input
-
-    def __init__(self, inputs: Any, labels: np.ndarray, names: Any = None, groups: Any = None) -> None:
+    def __init__(
+        self,
+        inputs: Any,
+        labels: np.ndarray,
+        names: Sequence[str] | None = None,
+        groups: Any = None,
+        records: np.ndarray | None = None,
+        *,
+        source: np.ndarray | None = None,
+    ) -> None:
+        self.labels, self.groups = labels, None if groups is None else np.asarray(groups)
+        self.angles: np.ndarray | None = None
+        self.labels_per_input: int | None = None
         self._inputs, self._names, self._rows = inputs, names, np.arange(len(labels))
-        self.labels, self._groups = labels, None if groups is None else np.asarray(groups)
+        original, count = inputs if source is None else source, len(labels)
+        # The parts that `take` makes share this, so that an input's fingerprint is computed once.
+        self._records = functools.cache(lambda: _fingerprints(original, count) if records is None else records)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return tuple(self._inputs.shape[1:])
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether the labels are multi-hot rows."""
+        return self.labels.ndim == 2
+
+    @property
+    def digests(self) -> np.ndarray:
+        """A 64-bit digest of each input's content, as a model's `spec.seen` stores them."""
+        return self._records()["digest"][self._rows]
+
+    def fingerprints(self) -> np.ndarray:
+        return self._records()[self._rows]
 
     def inputs(self, indices: Any = slice(None)) -> np.ndarray:
         """The inputs at `indices` as one float32 array; by default all of them."""
         return np.asarray(self._inputs[self._rows[indices]], "float32")
 
-    def _stored(self, indices: np.ndarray) -> np.ndarray:
-        """As `inputs`, but as uint8 where that is how they are kept."""
+    def stored_inputs(self, indices: np.ndarray) -> np.ndarray:
+        # As `inputs`, but as uint8 where that is how they are kept.
         if isinstance(self._inputs, PixelFile) and self._inputs.holds_inputs:
             return self._inputs.pixels(self._rows[indices])
         is_bytes = isinstance(self._inputs, np.ndarray) and self._inputs.dtype == np.uint8
@@ -93,29 +91,26 @@ class Split:
 
     def names(self) -> Iterator[str]:
         """Each input's file name, or its row in the source."""
-        return (str(row if self._names is None else self._names[row]) for row in self._rows)
+        return (str(row if self._names is None else self._names[row]) for row in self._rows.tolist())
 
     def take(self, indices: Any) -> "Split":
         """The part at `indices`. The inputs are shared, not copied."""
-        groups = None if self._groups is None else self._groups[indices]
-        part = Split(self._inputs, self.labels[indices], self._names, groups)
-        part._rows, part._each = self._rows[indices], self._each
-        part._angles = None if self._angles is None else self._angles[indices]
+        part = copy.copy(self)
+        vars(part).pop("scan", None)
+        part.labels, part._rows = self.labels[indices], self._rows[indices]
+        part.groups, part.angles = (None if each is None else each[indices] for each in (self.groups, self.angles))
         return part
 
     @property
-    def _shape(self) -> tuple[int, ...]:
-        return tuple(self._inputs.shape[1:])
-
-    @property
-    def _is_cropped(self) -> bool:
-        return isinstance(self._inputs, PixelFile) and "ink" in self._inputs._preparation.settings
+    def is_decoded(self) -> bool:
+        # Whether the inputs come from image files, and so are in the model's range by construction.
+        return isinstance(self._inputs, PixelFile)
 
     @functools.cached_property
-    def _scan(self) -> tuple[str, float, float]:
+    def scan(self) -> tuple[str, float, float]:
         """A digest of inputs and labels, and the lowest and highest input value (NaN if there is one)."""
         digest, limits = hashlib.sha256(self.labels.astype("int64").tobytes()), []
-        for batch in self.batches(max(1, 2**20 // math.prod(self._shape))):
+        for batch in self.batches(max(1, 2**20 // math.prod(self.input_shape))):
             digest.update(np.ascontiguousarray(batch).data)
             limits += [batch.min(), batch.max()]
         return digest.hexdigest(), float(np.min(limits)), float(np.max(limits))
@@ -147,15 +142,15 @@ class Data:
     input_shape: tuple[int, ...]
     value_range: tuple[float, float]
     preparation: dict[str, Any] = dataclasses.field(default_factory=dict)
-    _origin: Origin = dataclasses.field(default_factory=Origin, repr=False)
+    origin: Origin = dataclasses.field(default_factory=Origin, repr=False)
 
 
 def check_pixels(split: Split, value_range: tuple[float, float] | None, which: str) -> None:
     """Refuses NaN, and pixels on another scale than the model's."""
-    _, lowest, highest = split._scan
+    _, lowest, highest = split.scan
     if not np.isfinite([lowest, highest]).all():
         raise ValueError(f"{which} images hold NaN or infinite pixels. Replace them, for example with np.nan_to_num.")
-    if value_range is None or isinstance(split._inputs, PixelFile):
+    if value_range is None or split.is_decoded:
         return
     low, high = value_range
     span = high - low
@@ -174,19 +169,19 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
     if labels.ndim == 2:  # by each input's rarest class
         labels = np.where(labels > 0, labels.sum(axis=0), np.inf).argmin(axis=1)
     held = np.zeros(len(split), bool)
-    if split._groups is None:
+    if split.groups is None:
         # scikit-learn's ungrouped splitters refuse a class of one image, and a part smaller than the classes.
         order = np.random.RandomState(SPLIT_SEED).permutation(len(labels))
         order = order[np.argsort(labels[order], kind="stable")]
         for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
             held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
     else:
-        folds = min(max(2, round(1 / fraction)), len(set(split._groups)), np.bincount(labels).max())
+        folds = min(max(2, round(1 / fraction)), len(set(split.groups)), np.bincount(labels).max())
         if folds < 2:
             raise ValueError("A grouped split needs at least two groups, and two images of some class.")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
-            parts = StratifiedGroupKFold(folds).split(labels, labels, split._groups)
+            parts = StratifiedGroupKFold(folds).split(labels, labels, split.groups)
             held[min((part for _, part in parts if len(part)), key=lambda p: abs(len(p) / len(held) - fraction))] = True
     return split.take(~held), split.take(held) if held.any() else None
 

@@ -28,7 +28,7 @@ def _counts(split: Split, classes: int) -> np.ndarray:
 
 
 def _digests(split: Split) -> Iterator[bytes]:
-    for batch in split.batches(max(1, 2**20 // math.prod(split._shape))):
+    for batch in split.batches(max(1, 2**20 // math.prod(split.input_shape))):
         yield from (hashlib.sha256(np.ascontiguousarray(image).data).digest() for image in batch)
 
 
@@ -41,9 +41,9 @@ def _leaks(train: Split, others: dict[str, Split]) -> Iterator[str]:
                 f"{len(twins):,} of the {len(split):,} {name} images are also in the training split ({own} equals "
                 f"{twin}), which flatters the {name} score. Remove the copies, or tie them with --group-column."
             )
-        if train._groups is None or split._groups is None:
+        if train.groups is None or split.groups is None:
             continue
-        if shared := sorted(set(train._groups.tolist()) & set(split._groups.tolist())):
+        if shared := sorted(set(train.groups.tolist()) & set(split.groups.tolist())):
             yield f"The source itself puts the groups {some(shared)} into both the training and the {name} split."
 
 
@@ -74,14 +74,14 @@ def short_form(data: Data) -> str:
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits_of(data).items())
     shape = "x".join(map(str, data.input_shape))
     classes = f"{data.num_classes:,} classes ({some(names_of(data), most=6)})"
-    return printable(f"{data._origin.reading}; {classes}; {sizes} inputs of {shape}")
+    return printable(f"{data.origin.reading}; {classes}; {sizes} inputs of {shape}")
 
 
 def summary(data: Data) -> dict[str, Any]:
     """All that `keras-capsules data --json` prints."""
     names = names_of(data)
     return {
-        "reading": data._origin.reading,
+        "reading": data.origin.reading,
         "class_names": names,
         "multi_label": any(split.labels.ndim == 2 for split in splits_of(data).values()),
         "splits": {
@@ -91,7 +91,7 @@ def summary(data: Data) -> dict[str, Any]:
         "input_shape": list(data.input_shape),
         "value_range": list(data.value_range),
         "levels": data.preparation.get("levels"),
-        "shapes": [{"shape": list(shape), "count": count} for shape, count in data._origin.shapes.items()],
-        "left_out": [{"reason": entry.reason, "paths": entry.paths} for entry in data._origin.left_out],
+        "shapes": [{"shape": list(shape), "count": count} for shape, count in data.origin.shapes.items()],
+        "left_out": [{"reason": entry.reason, "paths": entry.paths} for entry in data.origin.left_out],
         "warnings": cautions(data),
     }

@@ -47,15 +47,15 @@ class CapsuleLayer(Recorded):
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self._squash = squashes.get(squash)
+        self.squash_function = squashes.get(squash)
 
     def squash(self, s: Tensor, training: bool | None = None) -> Tensor:
         """The layer's squash, over the last axis. In training it may take a faster path."""
-        return squashes.apply(self._squash, s, training)
+        return squashes.apply(self.squash_function, s, training)
 
     @property
     def _length_gain(self) -> float:
-        return GAIN_WITHOUT_SQUASH if self._squash is squashes.none else GAIN
+        return GAIN_WITHOUT_SQUASH if self.squash_function is squashes.none else GAIN
 
     def add_kernel(self, shape: Shape, deviation: float, name: str = "kernel", **kwargs: Any) -> keras.Variable:
         """A weight with the layer's initializer, regularizer and constraint; by default normal with `deviation`."""
@@ -77,7 +77,7 @@ class CapsuleLayer(Recorded):
 
     def _inherited(self, part: str) -> dict[str, Any]:
         """The arguments that a layer passes on to one of its parts."""
-        own = {"squash": self._squash, "dtype": self.dtype_policy, "name": f"{self.name}_{part}"}
+        own = {"squash": self.squash_function, "dtype": self.dtype_policy, "name": f"{self.name}_{part}"}
         return self._kernel_config() | own
 
     def _require(self, shape: Shape, ranks: tuple[int, ...], layout: str, known: int, remedy: str = "") -> None:
@@ -90,7 +90,7 @@ class CapsuleLayer(Recorded):
 
     def get_config(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in self.arguments}
-        return keras.layers.Layer.get_config(self) | self._kernel_config() | own | squash_config(self._squash)
+        return keras.layers.Layer.get_config(self) | self._kernel_config() | own | squash_config(self.squash_function)
 
 
 def squash_config(squash: squashes.Squash) -> dict[str, Any]:
@@ -120,7 +120,7 @@ class RoutingLayer(CapsuleLayer):
     def __init__(self, routing: Any = "dynamic", routings: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.routing = table.get(routing, routings)
-        self.routing._squash, self.routing._is_taken = self._squash, True
+        self.routing.squash_function, self.routing._is_taken = self.squash_function, True
 
     @property
     def routings(self) -> Any:
@@ -143,7 +143,7 @@ class RoutingLayer(CapsuleLayer):
             raise NoCouplings(f"The routing of the layer {self.name!r} returns no couplings.")
         return keras.ops.stack(keras.tree.flatten(couplings), axis=1)
 
-    def _shows_own_couplings(self) -> bool:
+    def has_couplings(self) -> bool:
         """False for a subclass that replaces `call` and not `couplings`, which would show another algorithm's."""
         nearest = next(kind for kind in type(self).__mro__ if {"call", "couplings"} & vars(kind).keys())
         return "couplings" in vars(nearest)

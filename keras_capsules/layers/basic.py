@@ -25,13 +25,13 @@ class Squash(keras.layers.Layer):
 
     def __init__(self, squash: Any = "standard", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._squash, self.supports_masking = squashes.get(squash), True
+        self.squash_function, self.supports_masking = squashes.get(squash), True
 
     def call(self, inputs: Tensor) -> Tensor:
-        return squashes.apply(self._squash, inputs)
+        return squashes.apply(self.squash_function, inputs)
 
     def get_config(self) -> dict[str, Any]:
-        return keras.layers.Layer.get_config(self) | squash_config(self._squash)
+        return keras.layers.Layer.get_config(self) | squash_config(self.squash_function)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return tuple(input_shape)

@@ -133,7 +133,7 @@ class RotCaps(DenseCaps):
 
     @property
     def _commutes(self) -> bool:
-        only_scales = self._squash in squashes.SQUASHES.values()
+        only_scales = self.squash_function in squashes.SQUASHES.values()
         return only_scales and type(self.routing) in (Dynamic, DynamicDetached, Uniform, Attention)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:  # type: ignore[override]

@@ -26,18 +26,18 @@ class Scores(Recorded):
             self.decoder.build((None, size))
 
     @staticmethod
-    def _capsules(inputs: Tensor) -> Tensor:
+    def capsules_in(inputs: Tensor) -> Tensor:
         """The capsules, or their shape, from the layer's input."""
         return inputs[0] if isinstance(inputs, (list, tuple)) and len(inputs) == 2 else inputs
 
-    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
+    def decoder_input(self, capsules: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
     def decode(self, capsules: Tensor, labels: Tensor = None, training: bool = False) -> Tensor:
         """The decoder's image of `capsules`, for the class in `labels` or else the predicted one."""
         if self.decoder is None:
             raise ValueError("This model has no decoder. Build it with decoder=True to reconstruct images.")
-        return ops.cast(self.decoder(self._code(capsules, labels), training=training), "float32")
+        return ops.cast(self.decoder(self.decoder_input(capsules, labels), training=training), "float32")
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -71,18 +71,18 @@ class ClassScores(Scores):
         self.mask = Mask(class_independent, dtype="float32", name="mask")
 
     def build(self, input_shape: Shape) -> None:
-        input_shape = self._capsules(input_shape)
+        input_shape = self.capsules_in(input_shape)
         self.mask.build(input_shape)
         self._build_decoder(self.mask.compute_output_shape(input_shape)[1])
 
     def call(self, inputs: Tensor) -> Tensor:
         return inputs[1] if isinstance(inputs, (list, tuple)) else squashes.length(inputs)
 
-    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
+    def decoder_input(self, capsules: Tensor, labels: Tensor) -> Tensor:
         return self.mask(capsules if labels is None else [capsules, ops.convert_to_tensor(labels)])
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return tuple(self._capsules(input_shape)[:-1])
+        return tuple(self.capsules_in(input_shape)[:-1])
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"class_independent": self.class_independent}
@@ -121,9 +121,9 @@ class FeatureScores(Scores):
         self._build_decoder(input_shape[1] * input_shape[2])
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.softmax(self.logit_scale * self.dense(self._code(inputs, None)))
+        return ops.softmax(self.logit_scale * self.dense(self.decoder_input(inputs, None)))
 
-    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
+    def decoder_input(self, capsules: Tensor, labels: Tensor) -> Tensor:
         return ops.reshape(capsules, (-1, capsules.shape[1] * capsules.shape[2]))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -124,15 +124,17 @@ class RotScores(ClassScores):
         degrees = _radians(self._best(capsules, scores)) * (180 / math.pi)
         return degrees - 360 * ops.floor(degrees / 360 + 0.5)
 
-    def _code(self, capsules: Tensor, labels: Tensor) -> Tensor:
-        capsule = super()._code(capsules, labels)
+    def decoder_input(self, capsules: Tensor, labels: Tensor) -> Tensor:
+        capsule = super().decoder_input(capsules, labels)
         return turned_capsules(capsule, -ops.stop_gradient(_radians(capsule)))
 
     def decode(self, capsules: Tensor, labels: Tensor = None, training: bool = False) -> Tensor:
         upright = super().decode(capsules, labels, training)
         if training:
             return upright
-        return turned_images(upright, _radians(super()._code(capsules, labels)), ops.mean(_edges(upright), axis=1))
+        return turned_images(
+            upright, _radians(super().decoder_input(capsules, labels)), ops.mean(_edges(upright), axis=1)
+        )
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"angle_weight": self.angle_weight}

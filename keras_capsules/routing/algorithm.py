@@ -39,12 +39,12 @@ class Algorithm(keras.layers.Layer):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._squash: squashes.Squash = squashes.standard
+        self.squash_function: squashes.Squash = squashes.standard
         self._is_taken = False
 
     def squash(self, s: Tensor) -> Tensor:
         """The squash that the algorithm's layer was given."""
-        return squashes.apply(self._squash, s)
+        return squashes.apply(self.squash_function, s)
 
     def call(self, votes: Votes) -> Routed:
         raise NotImplementedError(f"{type(self).__name__} must define call(self, votes), and return a Routed.")

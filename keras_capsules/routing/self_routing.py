@@ -21,7 +21,7 @@ class SelfRouting(Algorithm):
             sharpen slowly. The architectures use 32 when given the name.
     """
 
-    _sums_to_one = True
+    sums_to_one = True
     _averages = True
     _in_architectures = {"logit_scale": 32.0}
 

@@ -7,10 +7,11 @@ from typing import Any
 from keras_capsules._utils import checks
 from keras_capsules._utils.signals import unwinding_on_sigterm
 from keras_capsules._utils.types import PathLike
-from keras_capsules.data import Data, glyphs, load
-from keras_capsules.data.preparation import Preparation
-from keras_capsules.inspection import scoring
+from keras_capsules.data import Data, load
+from keras_capsules.inference import scoring
 from keras_capsules.models.pretrained import resolve
+from keras_capsules.preprocessing import glyphs
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import other_backends, single_file, verification
 from keras_capsules.serving.table import FORMATS, SAVED_MODEL
 
@@ -74,7 +75,7 @@ def export(
         raise ValueError(f"Nothing was exported: {error}") from None
     size = None
     if with_preparation:
-        Preparation.of(model).check_takes_pictures()
+        Preprocessor.of(model).check_takes_pictures()
         size = checks.sizes("picture_size", glyphs.CANVAS if picture_size is None else picture_size)
     with unwinding_on_sigterm():
         if format == SAVED_MODEL:

@@ -1,4 +1,4 @@
-"""`Preparation.pixels` in stock TensorFlow ops. What these would read differently from Pillow is refused."""
+"""`Preprocessor.pixels` in stock TensorFlow ops. What these would read differently from Pillow is refused."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data import glyphs
-from keras_capsules.data.preparation import Preparation
+from keras_capsules.preprocessing import glyphs
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 
 MAX_PIXELS = 50_000_000
 
@@ -151,21 +151,21 @@ def _decoded(content: Tensor, levels: Sequence[float] | None) -> Tensor:
     return tf.ensure_shape(tf.switch_case(tf.argmax(known, output_type=tf.int32), branches), (None, None, 3))
 
 
-def pixels(content: Tensor, preparation: Preparation) -> Tensor:
+def pixels(content: Tensor, preprocessor: Preprocessor) -> Tensor:
     """One file as float32 pixels from 0 to 255, in the model's shape."""
-    size, settings = (preparation.shape[0], preparation.shape[1]), preparation.settings
-    image = colours = _decoded(content, settings.get("levels"))
-    if preparation.shape[2] == 1 or "ink" in settings:  # Pillow's integer luma
+    size, crop = (preprocessor.shape[0], preprocessor.shape[1]), preprocessor.preprocessing.crop
+    image = colours = _decoded(content, preprocessor.preprocessing.levels)
+    if preprocessor.shape[2] == 1 or crop:  # Pillow's integer luma
         weighted = tf.reduce_sum(tf.cast(image, tf.int32) * [19595, 38470, 7471], axis=-1, keepdims=True)
         image = (weighted + 0x8000) // 0x10000
     result = tf.image.resize(image, size, antialias=True)
-    if "ink" in settings:
+    if crop:
         shape, resized = tf.shape(image)[:2], result
 
         def glyph() -> Tensor:
             canvas = tf.image.resize(colours, (glyphs.CANVAS,) * 2, antialias=True)
-            return glyphs.fit(canvas, tf.cast(shape[1] / shape[0], tf.float32), size, settings)[..., None]
+            return glyphs.fit(canvas, tf.cast(shape[1] / shape[0], tf.float32), size, crop)[..., None]
 
-        ready = tf.reduce_all(tf.equal(shape, size)) & glyphs.is_ready(resized[..., 0], settings)
+        ready = tf.reduce_all(tf.equal(shape, size)) & glyphs.is_ready(resized[..., 0], crop)
         result = tf.cond(ready, lambda: resized, glyph)
-    return tf.broadcast_to(tf.round(result), preparation.shape)
+    return tf.broadcast_to(tf.round(result), preprocessor.shape)

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from keras_capsules.data.preparation import Preparation
-from keras_capsules.inspection import scoring
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.verification import PREPARED, Answers
+from keras_capsules.spec import spec_of
 
 NAME = "model.json"
 
@@ -26,9 +26,9 @@ def _stored(directory: Path) -> dict[str, Any]:
 def of_model(model: Any, directory: Path, file: str) -> dict[str, Any]:
     """The description for `directory`, with the entries of its other files but as yet none for `file`."""
     own = {
-        "class_names": scoring.names_of(model),
-        "multi_label": getattr(model, "multi_label", False),
-        "preparation": json.loads(json.dumps(dict(Preparation.of(model).settings))),
+        "class_names": spec_of(model).labels,
+        "multi_label": spec_of(model).multi_label,
+        "preparation": spec_of(model).preprocessing.to_dict(),
     }
     stored = _stored(directory)
     others = {name: entry for name, entry in stored["files"].items() if name != file and (directory / name).exists()}
@@ -42,7 +42,7 @@ def of_model(model: Any, directory: Path, file: str) -> dict[str, Any]:
 
 def of_file(model: Any, said: Answers, picture_size: tuple[int, ...] | None) -> dict[str, Any]:
     """A file's entry, from what it answered. Shapes are those for one input."""
-    taken = Preparation((*picture_size, 3)) if picture_size else Preparation.of(model)
+    taken = Preprocessor((*picture_size, 3)) if picture_size else Preprocessor.of(model)
     return {
         "with_preparation": PREPARED in said,
         "input": {"name": "images", "dtype": "float32", "shape": taken.shape, "value_range": taken.value_range},

@@ -13,12 +13,14 @@ from PIL import Image
 
 from keras_capsules._utils.log import note, progress
 from keras_capsules.data import Data, Split
-from keras_capsules.data.preparation import Preparation
 from keras_capsules.data.splits import check_pixels, spread
-from keras_capsules.inspection import scoring
-from keras_capsules.inspection.evaluation import scored_split
+from keras_capsules.evaluation import metrics
+from keras_capsules.evaluation.evaluating import scored_split
+from keras_capsules.inference import scoring
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import litert
 from keras_capsules.serving.verification import PREPARED, Answers
+from keras_capsules.spec import spec_of
 
 AGREEMENT = 0.98
 RANGE_INPUTS = 256  # from which the ranges of the activations are taken
@@ -65,12 +67,12 @@ def _agreement(before: Answers, after: Answers, multi_label: bool) -> dict[str, 
     """The share of inputs with the same labels, and with the same value of each output that is true or false."""
     labels = before["scores"] > scoring.THRESHOLD if multi_label else before["scores"].argmax(axis=1)
     flags = {name: float(np.mean(values == after[name])) for name, values in before.items() if values.dtype == bool}
-    return {"labels": scoring.accuracy(labels, scoring.finite(after["scores"]))} | flags
+    return {"labels": metrics.accuracy(labels, scoring.finite(after["scores"]))} | flags
 
 
-def _as_pictures(preparation: Preparation, size: tuple[int, ...]) -> Feed:
+def _as_pictures(preprocessor: Preprocessor, size: tuple[int, ...]) -> Feed:
     def feed(inputs: np.ndarray) -> np.ndarray:
-        images = (Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in preparation.picture(inputs))
+        images = (Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in preprocessor.picture(inputs))
         return np.array([image.convert("RGB").resize((size[1], size[0])) for image in images], "float32")
 
     return feed
@@ -81,14 +83,14 @@ def quantize(content: bytes, model: Any, data: Data, picture_size: tuple[int, ..
     split, scope = scored_split(model, data)
     examples = data.train or data.validation or split
     examples = examples.take(np.random.default_rng(0).permutation(len(examples))[:RANGE_INPUTS])
-    check_pixels(examples, getattr(model, "value_range", None), "The training")
+    check_pixels(examples, spec_of(model).value_range, "The training")
     feed: Feed = np.asarray
     if picture_size:
-        split, feed = split.take(spread(split, MOST_PICTURES)), _as_pictures(Preparation.of(model), picture_size)
+        split, feed = split.take(spread(split, MOST_PICTURES)), _as_pictures(Preprocessor.of(model), picture_size)
     before = _tried(content, split, feed)
     for batches in ([feed(batch) for batch in examples.batches(16)], None):
         after = _tried(_quantized(content, batches), split, feed)
-        agreement = _agreement(before.answers, after.answers, getattr(model, "multi_label", False))
+        agreement = _agreement(before.answers, after.answers, spec_of(model).multi_label)
         share, what = min((share, what) for what, share in agreement.items())
         if share >= AGREEMENT:
             break
@@ -101,7 +103,7 @@ def quantize(content: bytes, model: Any, data: Data, picture_size: tuple[int, ..
     figures = {
         name: {
             "bytes": len(trial.content),
-            "accuracy": scoring.accuracy(split.labels, trial.answers["scores"]),
+            "accuracy": metrics.accuracy(split.labels, trial.answers["scores"]),
             "milliseconds": round(trial.milliseconds, 3),
         }
         for name, trial in (("before", before), ("after", after))

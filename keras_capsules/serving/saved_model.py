@@ -13,18 +13,18 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_capsules._kernels import convolution
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data.preparation import Preparation
-from keras_capsules.inspection import scoring
-from keras_capsules.inspection.answers import answers
+from keras_capsules.inference.answers import answers
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import decoding
 from keras_capsules.serving.portable import inlining_functions, portable_copy
 from keras_capsules.serving.verification import Answers, Probes, check_answers, rows_of
+from keras_capsules.spec import spec_of
 
 Request = tuple[str, str, Any, Answers]  # a signature, its input's name and value, and the right answers
 
 
-def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
-    names = scoring.names_of(model)
+def _signatures(model: keras.Model, preprocessor: Preprocessor) -> dict[str, Any]:
+    names = spec_of(model).labels
 
     def answer(images: Tensor) -> dict[str, Tensor]:
         said = answers(model, images)
@@ -33,9 +33,9 @@ def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
         return {"scores": said["scores"]} | label | said
 
     def answer_files(image_bytes: Tensor) -> dict[str, Tensor]:
-        spec, (low, high) = tf.TensorSpec(preparation.shape), preparation.value_range
+        spec, (low, high) = tf.TensorSpec(preprocessor.shape), preprocessor.value_range
         pixels = tf.map_fn(
-            lambda file: decoding.pixels(file, preparation),
+            lambda file: decoding.pixels(file, preprocessor),
             image_bytes,
             fn_output_signature=spec,
             parallel_iterations=2,
@@ -43,7 +43,7 @@ def _signatures(model: keras.Model, preparation: Preparation) -> dict[str, Any]:
         return answer(pixels * ((high - low) / 255) + low)
 
     specs: dict[str, Any] = {"serving_default": (answer, tf.TensorSpec((None, *model.input_shape[1:]), name="images"))}
-    if preparation.takes_pictures:
+    if preprocessor.takes_pictures:
         specs["serve_encoded"] = (answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
     with inlining_functions(), convolution.detours(True):
         return {name: tf.function(f, autograph=False).get_concrete_function(spec) for name, (f, spec) in specs.items()}
@@ -107,8 +107,8 @@ def _publish(partial: Path) -> Path:
 def write_version(model: keras.Model, directory: Path, probes: Probes) -> Path:
     if directory.is_file() or (directory / "saved_model.pb").exists():
         raise ValueError(f"{directory} must be the folder that holds the numbered versions.")
-    preparation = Preparation.of(model)
-    signatures = _signatures(portable_copy(model), preparation)
+    preprocessor = Preprocessor.of(model)
+    signatures = _signatures(portable_copy(model), preprocessor)
     for signature in signatures.values():
         _check_ops(signature)
     module = tf.Module()

@@ -11,7 +11,7 @@ from typing import Any
 from keras_capsules._utils import files
 from keras_capsules._utils.log import note
 from keras_capsules.data import Data
-from keras_capsules.data.preparation import Preparation
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import description, other_backends, verification
 from keras_capsules.serving.table import FORMATS
 
@@ -54,6 +54,6 @@ def write(model: Any, directory: Path, format: str, picture_size: tuple[int, ...
     with files.replacing(directory / description.NAME) as text, files.replacing(directory / row.file) as binary:
         text.write_text(json.dumps(described, indent=2, ensure_ascii=False) + "\n", "utf-8")
         binary.write_bytes(content)
-    if "ink" in Preparation.of(model).settings and not picture_size:
+    if Preprocessor.of(model).preprocessing.crop and not picture_size:
         note("This model expects cropped, levelled pictures. For photos and scans, export it --with-preparation.")
     return directory / row.file

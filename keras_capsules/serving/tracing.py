@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from keras_capsules._kernels import convolution, dense
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data.preparation import Preparation
-from keras_capsules.inspection.answers import answers
+from keras_capsules.inference.answers import answers
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import fixed_pictures
 from keras_capsules.serving.portable import inlining_functions, portable_copy
 from keras_capsules.serving.verification import PREPARED
@@ -37,16 +37,16 @@ def _without_remarks() -> Iterator[None]:
 
 def converted(model: keras.Model, format: str, picture_size: tuple[int, ...] | None) -> bytes:
     """The content of the model's file in a format."""
-    preparation, copy = Preparation.of(model), portable_copy(model)
+    preprocessor, copy = Preprocessor.of(model), portable_copy(model)
     outputs: list[str] = []
 
     def answer(images: Tensor) -> dict[str, Tensor]:
-        prepared = {PREPARED: fixed_pictures.prepared(images, preparation)} if picture_size else {}
+        prepared = {PREPARED: fixed_pictures.prepared(images, preprocessor)} if picture_size else {}
         said = answers(copy, prepared.get(PREPARED, images)) | prepared
         outputs[:] = said
         return said
 
-    spec = tf.TensorSpec((None, *((*picture_size, 3) if picture_size else preparation.shape)), name="images")
+    spec = tf.TensorSpec((None, *((*picture_size, 3) if picture_size else preprocessor.shape)), name="images")
     function = tf.function(answer, autograph=False)
     with inlining_functions(), convolution.detours(False), dense.forming_votes():
         function.get_concrete_function(spec)

@@ -13,14 +13,14 @@ from PIL import Image, ImageDraw
 from keras_capsules._kernels import hardware
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data.preparation import Preparation
-from keras_capsules.inspection import scoring
-from keras_capsules.inspection.answers import answers, signals, strangeness
+from keras_capsules.inference import scoring
+from keras_capsules.inference.answers import answers, ood_score, signals
 from keras_capsules.models.copying import with_precision
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 
 TOLERANCE = 1e-4
 TOLERANCE_OF_16_BITS = 0.05
-TOLERANCE_OF_LIMIT = 0.02  # in the units of `strangeness`, which can magnify an error in the scores
+TOLERANCE_OF_LIMIT = 0.02  # in the units of `ood_score`, which can magnify an error in the scores
 TOLERANCE_IN_LEVELS = 2  # of 255, for a picture prepared in the graph
 PREPARED = "prepared"  # the last output of a graph that holds the preparation: what its network was given
 CLOSE = "close"  # among expected answers, the rows in which rounding may decide `known`
@@ -35,12 +35,13 @@ class Probes(NamedTuple):
     png: np.ndarray  # a file's bytes; empty if the model takes no pictures
 
 
-def _picture(preparation: Preparation, random: np.random.Generator) -> bytes:
+def _picture(preprocessor: Preprocessor, random: np.random.Generator) -> bytes:
     """Mostly paper, also in the corners, so that a model that crops its files takes the picture as it is."""
-    shape = preparation.shape
+    shape = preprocessor.shape
     picture = np.where(random.random(shape) < 0.2, random.integers(0, 256, shape), 0).astype("uint8")
     picture[:: shape[0] - 1 or 1, :: shape[1] - 1 or 1] = 0
-    picture = 255 - picture if preparation.settings.get("ink") == "dark" else picture
+    crop = preprocessor.preprocessing.crop
+    picture = 255 - picture if crop and crop.ink == "dark" else picture
     file = io.BytesIO()
     Image.fromarray(picture[..., 0] if shape[2] == 1 else picture).save(file, "PNG")
     return file.getvalue()
@@ -48,7 +49,7 @@ def _picture(preparation: Preparation, random: np.random.Generator) -> bytes:
 
 def _is_close(model: keras.Model, images: Tensor, scores: np.ndarray) -> np.ndarray:
     """Whether an input is at the limit of the known, or at a tie over which class the decoder draws."""
-    excess = ops.convert_to_numpy(strangeness(model.calibration, signals(model, images))) - model.calibration["limit"]
+    excess = ops.convert_to_numpy(ood_score(model.calibration, signals(model, images))) - model.calibration["threshold"]
     reach = 2 * TOLERANCE * max(1, np.abs(scores).max())
     is_tied = (scores > scores.max(axis=1, keepdims=True) - reach).sum(axis=1) > 1
     if model.multi_label:
@@ -105,12 +106,12 @@ def expected_answers(model: keras.Model, inputs: np.ndarray) -> Answers:
 
 
 def probe(model: keras.Model) -> Probes:
-    preparation, random = Preparation.of(model), np.random.default_rng(0)
-    pixels = random.integers(0, 256, (2, *(size or 64 for size in preparation.shape)))
-    png = _picture(preparation, random) if preparation.takes_pictures else b""
+    preprocessor, random = Preprocessor.of(model), np.random.default_rng(0)
+    pixels = random.integers(0, 256, (2, *(size or 64 for size in preprocessor.shape)))
+    png = _picture(preprocessor, random) if preprocessor.takes_pictures else b""
     if png:
-        pixels = np.concatenate([pixels, preparation.pixels(io.BytesIO(png))[None]])  # type: ignore[arg-type]
-    inputs = preparation.scale(pixels)
+        pixels = np.concatenate([pixels, preprocessor.pixels(io.BytesIO(png))[None]])  # type: ignore[arg-type]
+    inputs = preprocessor.scale(pixels)
     return Probes(inputs, expected_answers(model, inputs), np.frombuffer(png, "uint8"))
 
 
@@ -125,9 +126,9 @@ def _photos(size: tuple[int, ...]) -> np.ndarray:
     return np.array(photos, "uint8")
 
 
-def _check_prepared(what: str, seen: np.ndarray, photos: np.ndarray, preparation: Preparation) -> None:
-    expected = np.stack([preparation.pixels(photo) for photo in photos])
-    low, high = preparation.value_range
+def _check_prepared(what: str, seen: np.ndarray, photos: np.ndarray, preprocessor: Preprocessor) -> None:
+    expected = np.stack([preprocessor.pixels(photo) for photo in photos])
+    low, high = preprocessor.value_range
     difference = np.abs((seen - low) * (255 / (high - low)) - expected).max()
     if not difference < TOLERANCE_IN_LEVELS + 0.5:
         raise ValueError(
@@ -142,7 +143,7 @@ def check_file(what: str, run: Run, model: keras.Model, picture_size: tuple[int,
     one, several = run(inputs[:1]), run(inputs)
     for said, rows in ((one, slice(1)), (several, slice(None))):
         if photos is not None:  # a pixel may round the other way, so the network is judged on what it was given
-            _check_prepared(what, said[PREPARED], photos[rows], Preparation.of(model))
+            _check_prepared(what, said[PREPARED], photos[rows], Preprocessor.of(model))
             expected = expected_answers(model, said[PREPARED])
         check_answers(what, said, rows_of(expected, rows))
     return several

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from keras_capsules.data import survey
-from keras_capsules.data.images import is_image
+from keras_capsules.data.listing import is_image
 
 
 def expanded(pattern):

@@ -131,7 +131,7 @@ def test_svhn(tmp_path):
     data = load(tmp_path)
     for split in (data.train, data.test, load(tmp_path / "extra_32x32.mat").train):
         assert_is_the_set(split, images, digits)
-    assert [entry.paths for entry in data._origin.left_out] == [[str(tmp_path / "extra_32x32.mat")]]
+    assert [entry.paths for entry in data.origin.left_out] == [[str(tmp_path / "extra_32x32.mat")]]
 
 
 def test_emnist_files_are_turned_upright(tmp_path):

@@ -8,7 +8,8 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data import survey
-from keras_capsules.data.preparation import Preparation
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import Preprocessing
 
 
 @pytest.mark.parametrize("pixels", [GREY, COLOUR], ids=["grey", "colour"])
@@ -121,7 +122,7 @@ def test_deep_arrays_give_their_scale_to_files():
 def test_a_server_takes_the_stored_scale(levels):
     from keras_capsules.serving import decoding
 
-    preparation = Preparation((20, 20, 1), settings={"levels": levels})
+    preprocessor = Preprocessor((20, 20, 1), preprocessing=Preprocessing.from_dict({"levels": levels}))
     for top in (200, 3500):
         content = encoded(Image.fromarray(ramp(top, "uint16")), "PNG")
-        np.testing.assert_array_equal(decoding.pixels(content, preparation), preparation.pixels(io.BytesIO(content)))
+        np.testing.assert_array_equal(decoding.pixels(content, preprocessor), preprocessor.pixels(io.BytesIO(content)))

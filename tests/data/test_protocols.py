@@ -7,8 +7,8 @@ import pytest
 from helpers import TINY, class_folders, patterns
 
 import keras_capsules as kc
-from keras_capsules.data import affine
-from keras_capsules.inspection import scoring
+from keras_capsules.evaluation import metrics
+from keras_capsules.preprocessing import affine
 from keras_capsules.training.jobs import Job, read_data
 from keras_capsules.training.settings import Recipe
 
@@ -52,15 +52,15 @@ def test_overlap_adds_the_ink_of_two_classes(white):
 
 def test_both_are_found_if_they_score_highest():
     labels, scores = np.array([[1, 1, 0], [1, 0, 1]]), np.array([[0.4, 0.3, 0.1], [0.9, 0.8, 0.7]])
-    assert scoring.summary(labels, scores, each=2)["accuracy"] == 0.5 and scoring.accuracy(labels, scores) == 0
+    assert metrics.summary(labels, scores, each=2)["accuracy"] == 0.5 and metrics.accuracy(labels, scores) == 0
 
 
 def test_rotation_turns_the_test_all_round_and_training_a_little():
     x = patterns(200, 4, (12, 12, 1))[0]
     data, upright = derived("rotation", x), derived("none", x, test_fraction=0.2)
     np.testing.assert_array_equal(data.train.inputs(), upright.train.inputs())
-    np.testing.assert_allclose(data.test.inputs(), affine.transform(upright.test.inputs(), data.test._angles))
-    assert np.histogram(data.test._angles, 4, (-180, 180))[0].min() > 4
+    np.testing.assert_allclose(data.test.inputs(), affine.transform(upright.test.inputs(), data.test.angles))
+    assert np.histogram(data.test.angles, 4, (-180, 180))[0].min() > 4
     assert [Job(Recipe(protocol="rotation", rotation=own), data).plan.rotation for own in (0, 180)] == [22.5, 180]
 
 

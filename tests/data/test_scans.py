@@ -10,11 +10,14 @@ from pictures import MARKS, on_paper, scanned
 from PIL import Image, ImageDraw, ImageFont
 
 import keras_capsules as kc
-from keras_capsules.data import glyphs
-from keras_capsules.data.preparation import Preparation
 from keras_capsules.models.pretrained import resolve
+from keras_capsules.preprocessing import glyphs
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import Preprocessing
 
-MNIST = Preparation((28, 28, 1), settings={"ink": "light", "fill": 20 / 28, "centre": "mass"})
+MNIST = Preprocessor(
+    (28, 28, 1), preprocessing=Preprocessing.from_dict({"ink": "light", "fill": 20 / 28, "centre": "mass"})
+)
 QUICK = {"model": "cnn", "width": 0.05, "verbose": False}
 
 

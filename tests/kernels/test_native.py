@@ -14,7 +14,7 @@ from own_objects import Tempered, soft
 
 import keras_capsules as kc
 from keras_capsules._kernels import chunks, dense, extensions, hardware, native, sweeps
-from keras_capsules.data import affine
+from keras_capsules.preprocessing import affine
 from keras_capsules.routing import equations, squashes
 
 pytestmark = pytest.mark.skipif(

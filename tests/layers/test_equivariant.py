@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from own_objects import Tempered
 
 import keras_capsules as kc
-from keras_capsules.data import affine
 from keras_capsules.layers.equivariant import RotCaps, RotConv
 from keras_capsules.layers.turning import RandomTurn, RotScores, turned_capsules, turned_images
+from keras_capsules.preprocessing import affine
 from keras_capsules.routing.table import ALGORITHMS
 
 sides, seeds = st.integers(1, 9), st.integers(0, 99)

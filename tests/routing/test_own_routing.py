@@ -15,7 +15,7 @@ from own_objects import Tempered, soft
 
 import keras_capsules as kc
 from keras_capsules._utils.nesting import walk
-from keras_capsules.inspection import plots, robustness
+from keras_capsules.evaluation import plots, robustness
 
 X, Y = patterns(48, 3)
 can_export = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="export needs TensorFlow")
@@ -38,10 +38,10 @@ def test_routing_goes_to_the_last_capsules_and_the_squash_to_all(architecture):
     algorithm = Tempered(0.2)
     model = architecture((20, 20, 1), 3, width=TINY, routing=algorithm, squash=soft)
     capsule_layers = [layer for layer in walk(model) if isinstance(layer, kc.layers.CapsuleLayer)]
-    assert {layer._squash for layer in capsule_layers} == {soft} and capsule_layers[-1].routing is algorithm
+    assert {layer.squash_function for layer in capsule_layers} == {soft} and capsule_layers[-1].routing is algorithm
     assert all(type(x.routing) is kc.routing.Dynamic for x in capsule_layers[:-1] if hasattr(x, "routing"))
     second = architecture((20, 20, 1), 4, width=TINY, routing=algorithm).layers[-2].routing
-    assert second is not algorithm and second.keep == 0.2 and algorithm._squash is soft
+    assert second is not algorithm and second.keep == 0.2 and algorithm.squash_function is soft
 
 
 def test_the_report_shows_the_algorithms_own_couplings():

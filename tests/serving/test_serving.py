@@ -17,7 +17,8 @@ from pictures import COLOUR, GREY, encoded, forms, on_paper, png_claiming
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data.preparation import Preparation
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import Preprocessing
 
 tf = pytest.importorskip("tensorflow")
 predict_pb2 = pytest.importorskip("tensorflow_serving.apis.predict_pb2")
@@ -80,7 +81,7 @@ def served(tmp_path_factory, request):
             continue
         assert kc.serving.export(model, folder) == folder / "1"
         pixels, _ = patterns(8 if kind == "deepcaps_h5" else 64, 3, model.input_shape[1:])
-        inputs = Preparation.of(model).scale(pixels)
+        inputs = Preprocessor.of(model).scale(pixels)
         files = [encoded(Image.fromarray(image.squeeze()), "PNG") for image in pixels]
         for count in (1, len(pixels)):
             write_request(folder / f"pixels-{count}", "serving_default", "images", inputs[:count])
@@ -133,9 +134,9 @@ def test_the_optimizer_stays_out_and_the_decoder_unless_known_needs_it(served, k
 @pytest.mark.parametrize("pixels", [GREY, COLOUR], ids=["grey", "colour"])
 @pytest.mark.parametrize("shape", [(24, 24, 1), (24, 24, 3), (9, 14, 3)])
 def test_every_form_is_prepared_as_predict_prepares_it(pixels, shape):
-    preparation = Preparation(shape)
+    preprocessor = Preprocessor(shape)
     prepare = tf.function(
-        lambda file: decoding.pixels(file, preparation), [tf.TensorSpec([], tf.string)], autograph=False
+        lambda file: decoding.pixels(file, preprocessor), [tf.TensorSpec([], tf.string)], autograph=False
     )
     files = {name: content for name, content in forms(pixels).items() if ".tif" not in name and ".webp" not in name}
     odd = Image.fromarray(pixels[:21, :19].squeeze())
@@ -148,20 +149,20 @@ def test_every_form_is_prepared_as_predict_prepares_it(pixels, shape):
     for name, content in files.items():
         exact = shape[0] == 24 and name not in ("1-bit.bmp", "odd.bmp", "cmyk.jpg")
         np.testing.assert_allclose(
-            prepare(content), preparation.pixels(io.BytesIO(content)), atol=0 if exact else 1.5, err_msg=name
+            prepare(content), preprocessor.pixels(io.BytesIO(content)), atol=0 if exact else 1.5, err_msg=name
         )
 
 
 @pytest.mark.parametrize("settings", [{"fill": 0.7, "centre": "mass"}, {"solid": True}])
 def test_subjects_are_cropped_as_predict_crops_them(settings):
-    preparation = Preparation((28, 28, 1), settings={"ink": "light"} | settings)
+    preprocessor = Preprocessor((28, 28, 1), preprocessing=Preprocessing.from_dict({"ink": "light"} | settings))
     prepare = tf.function(
-        lambda file: decoding.pixels(file, preparation), [tf.TensorSpec([], tf.string)], autograph=False
+        lambda file: decoding.pixels(file, preprocessor), [tf.TensorSpec([], tf.string)], autograph=False
     )
     glyph = np.zeros((28, 28), "uint8")
     glyph[4:24, 8:11] = glyph[4:7, 8:20] = 255
     for content in (on_paper(glyph, np.random.default_rng(0)), encoded(Image.fromarray(glyph), "PNG")):
-        expected = preparation.pixels(io.BytesIO(content))
+        expected = preprocessor.pixels(io.BytesIO(content))
         assert np.abs(prepare(content) - expected).max() <= 2 and expected.max() == 255 and np.median(expected) == 0
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_capsules as kc
-from keras_capsules.data import affine
-from keras_capsules.inspection import scoring
+from keras_capsules.evaluation import metrics
+from keras_capsules.preprocessing import affine
 from keras_capsules.training import hard_train
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.settings import Recipe
@@ -91,8 +91,8 @@ def test_bad_data_is_named(x, y, options, message):
 
 
 def test_the_blind_loss():
-    assert scoring.blind_loss(np.full(10, 0.1)) == pytest.approx(0.524, abs=5e-4)
-    assert scoring.blind_loss(np.array([0.95, 0.05])) == pytest.approx(0.045, abs=5e-4)
+    assert metrics.blind_loss(np.full(10, 0.1)) == pytest.approx(0.524, abs=5e-4)
+    assert metrics.blind_loss(np.array([0.95, 0.05])) == pytest.approx(0.045, abs=5e-4)
 
 
 def test_a_model_that_ignores_its_input_gets_a_warning():
@@ -146,7 +146,7 @@ def test_balanced_weights_and_the_monitored_metric():
 
 
 def test_scores_tell_the_truth_at_95_to_5():
-    result = scoring.summary(np.array([0] * 95 + [1] * 5), np.tile([0.9, 0.1], (100, 1)), ["well", "ill"])
+    result = metrics.summary(np.array([0] * 95 + [1] * 5), np.tile([0.9, 0.1], (100, 1)), ["well", "ill"])
     assert (result["accuracy"], result["balanced_accuracy"], result["auc"]) == (0.95, 0.5, 0.5)
     assert result["macro_f1"] == pytest.approx(0.95 / 1.95)
     assert result["per_class"][1] == {

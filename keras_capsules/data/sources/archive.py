@@ -13,7 +13,7 @@ from pathlib import Path
 
 from keras_capsules._utils.files import temporary_space
 from keras_capsules._utils.log import progress
-from keras_capsules.data.images import is_clutter
+from keras_capsules.data.listing import is_clutter
 from keras_capsules.data.sources.cells import decoded
 
 MAX_BYTES = 32 * 2**30

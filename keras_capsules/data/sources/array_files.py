@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import contents
+from keras_capsules.data.listing import contents
 from keras_capsules.data.sources import arrays
 from keras_capsules.data.sources.found import Found, Part, Proposal
 from keras_capsules.data.sources.readings import Reading, Request

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._utils.log import note
-from keras_capsules.data.images import canonical
+from keras_capsules.data.listing import canonical
 from keras_capsules.data.sources.found import Part
 from keras_capsules.data.sources.readings import Request
 

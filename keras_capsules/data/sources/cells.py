@@ -15,7 +15,7 @@ import bs4
 import numpy as np
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import canonical
+from keras_capsules.data.listing import canonical
 
 HEAD = 50  # rows from which a table's form is told
 WIDE = 64  # the fewest pixels of a picture in a table

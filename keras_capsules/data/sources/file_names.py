@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_capsules.data.images import canonical, contents, is_image
+from keras_capsules.data.listing import canonical, contents, is_image
 from keras_capsules.data.sources import folders
 from keras_capsules.data.sources.found import Found, Part, Proposal
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import canonical, find_images, is_image
+from keras_capsules.data.listing import canonical, find_images, is_image
 from keras_capsules.data.sources.cells import HEAD, Table, named_like
 from keras_capsules.data.sources.columns import FILE_NAMES
 from keras_capsules.data.sources.readings import Request

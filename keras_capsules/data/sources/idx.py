@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_capsules.data.images import contents
+from keras_capsules.data.listing import contents
 from keras_capsules.data.sources import arrays
 from keras_capsules.data.sources.found import Found, Proposal
 from keras_capsules.data.sources.readings import Reading, Request

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from keras_capsules.data.images import contents, is_image
+from keras_capsules.data.listing import contents, is_image
 from keras_capsules.data.sources import array_files, file_names, folders, idx, parquet, tables
 from keras_capsules.data.sources.found import Found, Proposal
 from keras_capsules.data.sources.readings import DOUBTFUL, Request

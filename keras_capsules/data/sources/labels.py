@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import canonical
+from keras_capsules.data.listing import canonical
 from keras_capsules.data.sources.cells import Table, check_spelling, is_missing, label_in, number, truth
 from keras_capsules.data.sources.readings import Reading, Request
 

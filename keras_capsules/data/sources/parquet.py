@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsules.data.images import canonical, contents
+from keras_capsules.data.listing import canonical, contents
 from keras_capsules.data.sources import rows
 from keras_capsules.data.sources.cells import Table, as_cell, parse_json
 from keras_capsules.data.sources.file_table import Finder

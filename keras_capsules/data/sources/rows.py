@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import contents, is_image
+from keras_capsules.data.listing import contents, is_image
 from keras_capsules.data.sources import arrays, columns, file_table, labels, pixel_table
 from keras_capsules.data.sources.cells import HEAD, WIDE, Table, is_missing, named_like, number, truth
 from keras_capsules.data.sources.found import Found, Part, Stream, merged

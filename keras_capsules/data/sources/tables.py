@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.images import contents, is_image
+from keras_capsules.data.listing import contents, is_image
 from keras_capsules.data.sources import pixel_table, rows
 from keras_capsules.data.sources.cells import (
     HEAD,

@@ -17,10 +17,11 @@ from keras_capsules._utils import files
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, Split, load
 from keras_capsules.data.splits import hold_out
-from keras_capsules.inspection import answers, scoring
-from keras_capsules.inspection.evaluation import checked_split, usable
+from keras_capsules.inference import answers, scoring
+from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.copying import save_model
+from keras_capsules.models.migrations import migrated
 from keras_capsules.models.pretrained import path_of
 
 KNOWN_SHARE = 0.97  # of the inputs that are like the validation images
@@ -60,17 +61,19 @@ def _limit(values: np.ndarray) -> float:
     return float(max(values.max(), values.mean() + reach * values.std(ddof=1)))
 
 
-def fitted(labels: np.ndarray, found: dict[str, np.ndarray]) -> dict[str, Any]:
+def fitted(labels: np.ndarray, found: dict[str, np.ndarray]) -> Any:
     """The calibration for inputs with these labels and these `answers.signals`."""
     calibration = {"count": len(labels)} | _slopes(labels, scoring.finite(found["scores"]))
     tensors = {key: ops.convert_to_tensor(value) for key, value in found.items()}
-    doubts = {key: ops.convert_to_numpy(value) for key, value in answers.doubts(calibration, tensors).items()}
-    calibration["usual"] = {key: [float(x.mean()), max(float(x.std()), 1e-2)] for key, x in doubts.items()}
+    ood_signals = {key: ops.convert_to_numpy(value) for key, value in answers.ood_signals(calibration, tensors).items()}
+    calibration["ood_statistics"] = {
+        key: [float(x.mean()), max(float(x.std()), 1e-2)] for key, x in ood_signals.items()
+    }
     # The margin keeps rounding from deciding about an image that sets the limit.
-    return calibration | {"limit": _limit(ops.convert_to_numpy(answers.strangeness(calibration, tensors))) + 1e-3}
+    return calibration | {"threshold": _limit(ops.convert_to_numpy(answers.ood_score(calibration, tensors))) + 1e-3}
 
 
-def on_split(model: keras.Model, split: Any) -> dict[str, Any] | None:
+def on_split(model: keras.Model, split: Any) -> Any | None:
     """The calibration on validation data, if that is a split of enough images and the model can store one."""
     if not isinstance(model, CapsuleModel) or not isinstance(split, Split) or len(split) < LEAST_IMAGES:
         return None
@@ -98,7 +101,8 @@ def _store(calibration: dict[str, Any], source: Path, target: Path) -> None:
     """Changes nothing else in the file, which may hold an optimizer's state."""
     with files.replacing(target) as partial, zipfile.ZipFile(source) as old, zipfile.ZipFile(partial, "w") as new:
         config = json.loads(old.read("config.json"))
-        config["config"]["card"]["calibration"] = calibration
+        config["config"] = migrated(config["config"])
+        config["config"]["spec"]["calibration"] = calibration
         for member in old.infolist():
             new.writestr(member, json.dumps(config) if member.filename == "config.json" else old.read(member))
 

@@ -13,11 +13,13 @@ from sklearn import metrics
 
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.sources.arrays import plain_labels
-from keras_capsules.inspection import scoring
+from keras_capsules.inference import scoring
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
-from keras_capsules.models.capsule_model import capsules_of
+from keras_capsules.models import anatomy
+from keras_capsules.models.anatomy import capsules_of
 from keras_capsules.routing import squashes
+from keras_capsules.spec import spec_of
 
 __all__ = [
     "capsule_lengths",
@@ -56,7 +58,7 @@ def _show(axes: Any, image: np.ndarray, model: Any, **kwargs: Any) -> None:
     """Images of other than three channels are shown as their mean."""
     if image.ndim != 3:
         raise ValueError(f"This plot needs images (height, width, channels), but an input's shape is {image.shape}.")
-    low, high = getattr(model, "value_range", None) or (min(image.min(), 0), max(image.max(), 1))
+    low, high = spec_of(model).value_range or (min(image.min(), 0), max(image.max(), 1))
     unit = np.clip((image.astype("float32") - low) / (high - low), 0, 1)
     axes.set_frame_on(True)
     axes.imshow(unit if unit.shape[2] == 3 else unit.mean(axis=2), cmap="gray", vmin=0, vmax=1, **kwargs)
@@ -75,7 +77,7 @@ def reconstructions(model: Any, x: Any, count: int = 10) -> Figure:
     for (top, bottom), image, drawing, label in zip(grid.T, x, drawn, predicted):
         _show(top, image, model)
         _show(bottom, drawing, model)
-        bottom.set_xlabel(_short(scoring.names_of(model)[label], 14), fontsize=9, **AS_TYPED)
+        bottom.set_xlabel(_short(spec_of(model).labels[label], 14), fontsize=9, **AS_TYPED)
     grid[0, 0].set_ylabel("input")
     grid[1, 0].set_ylabel("drawn")
     return figure
@@ -93,7 +95,7 @@ def dimension_sweep(model: Any, image: Any, capsule: int | None = None, reach: f
     """
     capsules = model.capsules(_batch(model, [image]))[0]
     # An algorithm's own activations need not follow the lengths.
-    by_class = isinstance(model._head(), ClassScores)
+    by_class = isinstance(anatomy.head_of(model), ClassScores)
     activations = _array(model(_batch(model, [image])))[0] if by_class else np.linalg.norm(capsules, axis=-1)
     index = int(activations.argmax()) if capsule is None else capsule
     dim = capsules.shape[1]
@@ -117,9 +119,9 @@ def dimension_sweep(model: Any, image: Any, capsule: int | None = None, reach: f
 
 def _coupling_maps(model: Any, x: np.ndarray) -> np.ndarray | None:
     """`(batch, iterations, height, width)`: the finest level's couplings to the most active output, over uniform."""
-    calls = model._calls(x)
+    calls = anatomy.calls_of(model, x)
     routed = [call for call in calls if isinstance(call.layer, DenseCaps)]
-    if len(routed) != 1 or not routed[0].layer._shows_own_couplings():
+    if len(routed) != 1 or not routed[0].layer.has_couplings():
         return None
     [call] = routed
     levels = call.inputs if isinstance(call.inputs, (list, tuple)) else [call.inputs]
@@ -169,7 +171,7 @@ def capsule_lengths(model: Any, x: Any) -> Figure:
     """Capsule lengths by layer. A capsule counts as dead if no input in `x` makes it longer than 0.05."""
     x, by_layer = _batch(model, x), {}  # type: ignore[var-annotated]
     for start in range(0, len(x), 32):
-        for call in model._calls(x[start : start + 32]):
+        for call in anatomy.calls_of(model, x[start : start + 32]):
             if isinstance(call.layer, CapsuleLayer) and not isinstance(call.layer, MLCE):
                 lengths = np.linalg.norm(_array(capsules_of(call)), axis=-1)
                 by_layer.setdefault(call.layer.name, []).append(lengths.reshape(len(lengths), -1))
@@ -232,7 +234,7 @@ def _worst(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
 
 def worst_mistakes(model: Any, x: Any, y: Any, count: int = 16) -> Figure:
     """The images that the model got wrong by the widest margin, with the true and the predicted class."""
-    x, labels, names = _batch(model, x), plain_labels(y), np.array(scoring.names_of(model))
+    x, labels, names = _batch(model, x), plain_labels(y), np.array(spec_of(model).labels)
     scores = model.predict(x, verbose=0)
     worst = _worst(labels, scores, count)
     figure, grid = _grid(max(1, math.ceil(len(worst) / 8)), 8, 1.45, 0.35)

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import keras_capsules as kc
-from keras_capsules.inspection import answers, calibration, trust
+from keras_capsules.evaluation import trust
+from keras_capsules.inference import answers, calibration
 from keras_capsules.models.copying import copy_model
 from keras_capsules.models.pretrained import resolve
 

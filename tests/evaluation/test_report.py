@@ -7,7 +7,7 @@ import pytest
 from helpers import ARCHITECTURES, TINY, numpy, patterns, small_model
 
 import keras_capsules as kc
-from keras_capsules.inspection import robustness
+from keras_capsules.evaluation import robustness
 
 NAMES = ["<b>&", "$5 or $6", "অ漢"]
 

@@ -1,20 +1,16 @@
-"""Finding and decoding image files."""
+"""Decoding image files."""
 
 import os
-import re
-import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from keras_capsules._utils.types import PathLike
-from keras_capsules.data import levels
+from keras_capsules.preprocessing import levels
 
 MAX_PIXELS = 128_000_000
-OUTPUT_MARK = ".keras-capsules"  # in a folder of pictures that we wrote
 
 _DICOM = "DICOM is not read. Convert it to PNG first, for example with pydicom or dcmj2pnm +on"
 _HEIC = "HEIC is not read. Convert it to JPEG or PNG first, for example with heif-convert or pillow-heif"
@@ -32,61 +28,10 @@ SUFFIXES = (*_FORMAT_OF, *_HINTS)
 
 _FULL_SIZE = "full_size"
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
-_CLUTTER = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found", "$recycle.bin")
-_OUR_PICTURES = {"inputs.png", "curves.png", "contact-sheet.png"}
-_OF_A_RUN = re.compile(r"(inputs|curves)\.png|(history|splits|runs|results)\.csv|checkpoints|member-\d+")
 
 
 class UnreadableImage(ValueError):
     """A file that is no image we can use. The message names it."""
-
-
-def canonical(name: str) -> str:
-    """One spelling of a name: macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name.strip())
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not is_clutter(os.path.basename(name))
-
-
-def _is_output(folder: str) -> bool:
-    """Whether we wrote this folder: a run, a comparison, or pictures of a model's inputs."""
-    signs = ([OUTPUT_MARK], ["run.json", ".lock"], ["run.json", "recipe.toml"], ["runs.csv", "results.tex"])
-    return any(all(os.path.exists(os.path.join(folder, name)) for name in names) for names in signs)
-
-
-def contents(folder: PathLike) -> tuple[list[str], list[str]]:
-    """The sorted names of a folder's subfolders and of its files, without clutter and without our own output."""
-    with os.scandir(folder) as entries:
-        listed = sorted((entry.name, entry.is_dir()) for entry in entries if not is_clutter(entry.name))
-    if _is_output(os.fspath(folder)):
-        listed = [entry for entry in listed if not _OF_A_RUN.fullmatch(entry[0])]
-    elif all(name in _OUR_PICTURES for name, _ in listed if is_image(name)):
-        listed = [entry for entry in listed if entry[0] not in _OUR_PICTURES]
-    folders = [name for name, is_folder in listed if is_folder and not _is_output(os.path.join(folder, name))]
-    return folders, [name for name, is_folder in listed if not is_folder]
-
-
-def find_files(folder: PathLike) -> Iterator[str]:
-    """The files in and below `folder`, in a fixed order. A folder that is linked twice is read once."""
-    seen, waiting = set(), [os.fspath(folder)]
-    while waiting:
-        root = waiting.pop()
-        seen.add(os.path.realpath(root))
-        folders, files = contents(root)
-        yield from (os.path.join(root, name) for name in files)
-        below = (os.path.join(root, name) for name in reversed(folders))
-        waiting += (path for path in below if os.path.realpath(path) not in seen and os.access(path, os.R_OK))
-
-
-def find_images(folder: PathLike) -> Iterator[str]:
-    """The image files in and below `folder`, in a fixed order."""
-    return filter(is_image, find_files(folder))
 
 
 def deep_values(picture: Image.Image | np.ndarray) -> np.ndarray | None:

@@ -17,11 +17,13 @@ from keras_capsules._utils import files
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
-from keras_capsules.inspection import plots, robustness, scoring, trust
-from keras_capsules.inspection.evaluation import SCOPES, measured, scored_split
-from keras_capsules.inspection.summary import facts, layer_rows
+from keras_capsules.evaluation import plots, robustness, trust
+from keras_capsules.evaluation.evaluating import SCOPES, measured, scored_split
+from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
+from keras_capsules.models import anatomy
 from keras_capsules.models.pretrained import resolve
+from keras_capsules.spec import spec_of
 
 SAMPLE = 128  # inputs on which capsule lengths are measured
 
@@ -69,7 +71,7 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
 
 def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
     """Each section that applies: its title, its figure or table, and how to read it."""
-    names, labels, is_image = scoring.names_of(model), split.labels, len(split._shape) == 3
+    names, labels, is_image = spec_of(model).labels, split.labels, len(split.input_shape) == 3
     shuffled = np.random.default_rng(0).permutation(len(split))
     sample = split.inputs(shuffled[:SAMPLE])
     _, firsts = np.unique(labels[shuffled], return_index=True, axis=0)
@@ -101,7 +103,7 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
             plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
             "The wrong answers that the model was surest of, with its score. Wrong labels tend to turn up here.",
         )
-    if is_image and getattr(model, "decoder", None) is not None:
+    if is_image and anatomy.decoder_of(model) is not None:
         yield (
             "Reconstructions",
             plots.reconstructions(model, varied),
@@ -113,7 +115,7 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
             "In each column one value of the first image's most active capsule is lowered or raised. "
             "A column that does not change is a dimension that the decoder does not use.",
         )
-    if hasattr(model, "_calls") and any(isinstance(call.layer, CapsuleLayer) for call in model._calls(sample[:1])):
+    if any(isinstance(call.layer, CapsuleLayer) for call in anatomy.calls_of(model, sample[:1])):
         if is_image and plots._coupling_maps(model, sample[:1]) is not None:
             yield (
                 "Couplings",

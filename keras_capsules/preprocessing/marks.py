@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_capsules._kernels import convolution
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data import planes
+from keras_capsules.preprocessing import planes
 
 SIZE = 128
 CHANNELS = (16, 32, 32, 48, 48)  # at 64, 32, 16, 8 and 4 pixels

@@ -8,9 +8,12 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.inspection import answers, scoring
+from keras_capsules.evaluation import metrics
+from keras_capsules.inference import answers, scoring
 from keras_capsules.layers import ClassScores
 from keras_capsules.layers.recording import recorded_calls
+from keras_capsules.models import anatomy
+from keras_capsules.spec import spec_of
 
 BINS = 15
 COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99, 1.0)
@@ -34,7 +37,7 @@ def summary(labels: np.ndarray, found: dict[str, np.ndarray]) -> dict[str, Any]:
         "calibrated": "confidence" in found,
         "mean_confidence": float(confidence.mean()),
         "calibration_error": calibration_error(right, confidence),
-        "mistake_auroc": scoring.auc(right, confidence) if 0 < right.sum() < len(right) else None,
+        "mistake_auroc": metrics.auc(right, confidence) if 0 < right.sum() < len(right) else None,
         "known": float(found["known"].mean()) if "known" in found else None,
         "coverage": [
             {"coverage": share, "least_confidence": float(confidence[kept[-1]]), "accuracy": float(right[kept].mean())}
@@ -45,7 +48,7 @@ def summary(labels: np.ndarray, found: dict[str, np.ndarray]) -> dict[str, Any]:
 
 def _asker(model: Any) -> Any:
     """Gives the `signals`, whether an input is `blank`, and the `features` from which the scores are read."""
-    head, last = model._head() if hasattr(model, "_head") else None, model.layers[-1]
+    head, last = anatomy.head_of(model), model.layers[-1]
     body = keras.Model(model.inputs[0], last.input) if isinstance(last, keras.layers.Dense) else None
 
     def ask(model: Any, images: Tensor) -> answers.Columns:
@@ -53,10 +56,10 @@ def _asker(model: Any) -> Any:
             found = answers.signals(model, images) | {"blank": answers.is_blank(model, images)}
         if head is None:
             return found if body is None else found | {"features": body(images, training=False)}
-        capsules = ops.cast(model._scored_capsules(calls), "float32")
+        capsules = ops.cast(anatomy.scored_capsules(model, calls), "float32")
         if isinstance(head, ClassScores):
-            return found | {"features": head._code(capsules, ops.argmax(found["scores"], axis=-1))}
-        return found | {"features": head._code(capsules, None)}
+            return found | {"features": head.decoder_input(capsules, ops.argmax(found["scores"], axis=-1))}
+        return found | {"features": head.decoder_input(capsules, None)}
 
     return ask
 
@@ -75,7 +78,7 @@ def _distances(features: np.ndarray, compared: np.ndarray, themselves: bool) -> 
 
 def against_unknown(model: Any, known: Iterable[np.ndarray], unknown: Iterable[np.ndarray]) -> dict[str, Any]:
     """The share of unknown inputs that the model rejects, and each sign's AUROC in telling them from known ones."""
-    ask, calibration = _asker(model), getattr(model, "calibration", None)
+    ask, calibration = _asker(model), spec_of(model).calibration
     own, other = (answers.collect(ask, model, batches) for batches in (known, unknown))
     own = {key: value[np.random.default_rng(0).permutation(len(value))] for key, value in own.items()}
     both = {key: np.concatenate([own[key], other[key]]) for key in own}
@@ -90,11 +93,9 @@ def against_unknown(model: Any, known: Iterable[np.ndarray], unknown: Iterable[n
         signs["feature_distance"] = np.concatenate(distances)
     if calibration is not None:
         tensors = {key: ops.convert_to_tensor(value) for key, value in both.items() if key in ("scores", "error")}
-        signs["known"] = np.where(
-            both["blank"], np.inf, ops.convert_to_numpy(answers.strangeness(calibration, tensors))
-        )
-        rejected = float((signs["known"][is_unknown] > calibration["limit"]).mean())
-    aurocs = {name: scoring.auc(is_unknown, values) for name, values in signs.items()}
+        signs["known"] = np.where(both["blank"], np.inf, ops.convert_to_numpy(answers.ood_score(calibration, tensors)))
+        rejected = float((signs["known"][is_unknown] > calibration["threshold"]).mean())
+    aurocs = {name: metrics.auc(is_unknown, values) for name, values in signs.items()}
     return {"count": len(other["scores"]), "rejected": rejected, "auroc": aurocs}
 
 

@@ -3,52 +3,57 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 from PIL import Image
 
 from keras_capsules._utils.types import PathLike
-from keras_capsules.data import glyphs
-from keras_capsules.data.images import decode, deep_values, flatten
-from keras_capsules.data.levels import extremes
+from keras_capsules.preprocessing import glyphs
+from keras_capsules.preprocessing.decoding import decode, deep_values, flatten
+from keras_capsules.preprocessing.levels import extremes
+from keras_capsules.spec import Crop, ModelSpec, Preprocessing, spec_of
 
 LARGEST_SIDE = 64  # inferred sizes have at most this side's square of pixels
 SIZE_FOR_ANY = 224  # for a model that takes any size
-_CROP = {"ink": "light", "keep_aspect": True, "always": True}
 CROPS = {  # by the setting `prepare`
-    "character": _CROP | {"solid": False, "fill": 0.8, "centre": "box"},
-    "object": _CROP | {"solid": True, "fill": 0.95, "centre": "box"},
+    "character": Crop("light", fill=0.8, always=True),
+    "object": Crop("light", solid=True, fill=0.95, always=True),
 }
 
 
 @dataclasses.dataclass(frozen=True)
-class Preparation:
+class Preprocessor:
     """The input that a model expects."""
 
     shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    preprocessing: Preprocessing = Preprocessing()
 
     @classmethod
-    def of(cls, model: Any) -> "Preparation":
-        shape = tuple(model.input_shape[1:])
-        settings = getattr(model, "preparation", {})
-        if len(shape) == 3:
-            size = settings.get("size", (SIZE_FOR_ANY, SIZE_FOR_ANY))
+    def of(cls, model: keras.Model | ModelSpec) -> "Preprocessor":
+        spec = spec_of(model)
+        shape = spec.input_shape
+        if spec.input_kind == "image":
+            size = spec.preprocessing.size or (SIZE_FOR_ANY, SIZE_FOR_ANY)
             shape = (shape[0] or size[0], shape[1] or size[1], shape[2])
-        return cls(shape, getattr(model, "value_range", None) or (0, 255), settings)
+        return cls(shape, spec.value_range or (0, 255), spec.preprocessing)
 
-    def cropping(self, subject: str) -> "Preparation":
+    def with_steps(self, **steps: Any) -> "Preprocessor":
+        """A copy with other values for some fields of its `preprocessing`."""
+        return dataclasses.replace(self, preprocessing=dataclasses.replace(self.preprocessing, **steps))
+
+    def cropping(self, subject: str) -> "Preprocessor":
         self.check_takes_pictures()
-        return dataclasses.replace(self, settings={**self.settings, **CROPS[subject]})
+        return self.with_steps(crop=CROPS[subject])
 
     @property
     def crops_all(self) -> bool:
         """Whether the model learned from cropped pictures alone, so that no data set's pictures suit it as they are."""
-        return bool(self.settings.get("always"))
+        return self.preprocessing.crop is not None and self.preprocessing.crop.always
 
     @property
     def takes_pictures(self) -> bool:
@@ -68,7 +73,7 @@ class Preparation:
     def fitted(self, decoded: Image.Image | np.ndarray, crop: bool = True) -> np.ndarray:
         """A decoded picture as `uint8` pixels of the model's shape."""
         height, width, channels = self.shape
-        scale, values = self.settings.get("levels"), deep_values(decoded)
+        scale, values = self.preprocessing.levels, deep_values(decoded)
         if scale and values is not None:
             (low, high), margin = extremes(values), (scale[1] - scale[0]) / 4
             if low < scale[0] - margin or high > scale[1] + margin:
@@ -78,8 +83,8 @@ class Preparation:
                     stacklevel=1,
                 )
         image = flatten(decoded, scale)
-        if (crop or self.crops_all) and "ink" in self.settings:
-            image = self._glyph(image)
+        if (crop or self.crops_all) and self.preprocessing.crop:
+            image = self._glyph(image, self.preprocessing.crop)
         image = image.convert("L" if channels == 1 else "RGB")
         return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(self.shape)
 
@@ -87,13 +92,13 @@ class Preparation:
         """A file, a Pillow image or an array as `uint8` pixels of the model's shape."""
         return self.fitted(self.decoded(picture))
 
-    def _glyph(self, image: Image.Image) -> Image.Image:
+    def _glyph(self, image: Image.Image, crop: Crop) -> Image.Image:
         size, grey = (self.shape[0], self.shape[1]), image.convert("L")
-        if grey.size == size[::-1] and glyphs.is_ready(ops.array(np.asarray(grey, "float32")), self.settings):
+        if grey.size == size[::-1] and glyphs.is_ready(ops.array(np.asarray(grey, "float32")), crop):
             return grey
         bands = (band.convert("F") for band in image.convert("RGB").split())
         canvas = np.dstack([np.asarray(band.resize((glyphs.CANVAS,) * 2, Image.Resampling.BILINEAR)) for band in bands])
-        glyph = glyphs.fit_array(canvas, grey.width / grey.height, size, self.settings)
+        glyph = glyphs.fit_array(canvas, grey.width / grey.height, size, crop)
         return Image.fromarray(np.rint(glyph).astype("uint8"))
 
     def scale(self, pixels: np.ndarray) -> np.ndarray:
@@ -123,8 +128,8 @@ def read_images(paths: Iterable[PathLike], model: Any) -> np.ndarray:
     Its `levels` are the values of black and white in deep and float images. Training sets them from the data;
     a model without them scales each such image by its own brightest pixel.
     """
-    preparation = Preparation.of(model)
-    return preparation.scale(np.stack([preparation.pixels(path) for path in paths]))
+    preprocessor = Preprocessor.of(model)
+    return preprocessor.scale(np.stack([preprocessor.pixels(path) for path in paths]))
 
 
 def fitting_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:

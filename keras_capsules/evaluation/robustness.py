@@ -6,10 +6,12 @@ import keras
 import numpy as np
 
 from keras_capsules._utils.nesting import walk
-from keras_capsules.data import Split, affine
-from keras_capsules.inspection import scoring
+from keras_capsules.data import Split
+from keras_capsules.evaluation import metrics
+from keras_capsules.inference import scoring
 from keras_capsules.layers.base import RoutingLayer
 from keras_capsules.models.copying import copy_model
+from keras_capsules.preprocessing import affine
 
 MOST_IMAGES = 1000
 CHANGES = {
@@ -24,7 +26,7 @@ CHANGES = {
 def without_routing(model: keras.Model) -> keras.Model | None:
     """A copy with one iteration in every routing layer, or None unless there are such layers and all iterate."""
     routed = [layer for layer in walk(model) if isinstance(layer, RoutingLayer)]
-    if not routed or not all(layer.routings and layer._shows_own_couplings() for layer in routed):
+    if not routed or not all(layer.routings and layer.has_couplings() for layer in routed):
         return None
     copy = copy_model(model)
     for layer in walk(copy):
@@ -49,7 +51,7 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
     """Rows of `change`, `amount`, `accuracy` and `accuracy_one_iteration`, on a fixed sample of `split`."""
     split = split.take(np.sort(np.random.default_rng(0).permutation(len(split))[:MOST_IMAGES]))
     models = {"accuracy": model, "accuracy_one_iteration": without_routing(model)}
-    changes = CHANGES if len(split._shape) == 3 else {"none": (0,)}
+    changes = CHANGES if len(split.input_shape) == 3 else {"none": (0,)}
     rows = []
     for change, amounts in changes.items():
         for amount in amounts:
@@ -60,6 +62,8 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
                     scoring.batches_of(split),
                 )
                 changed = (_changed(batch, change, amount, random) for batch in batches)
-                row[key] = variant and scoring.accuracy(split.labels, scoring.scores_of(variant, changed), split._each)
+                row[key] = variant and metrics.accuracy(
+                    split.labels, scoring.scores_of(variant, changed), split.labels_per_input
+                )
             rows.append(row)
     return rows

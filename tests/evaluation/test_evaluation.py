@@ -4,10 +4,11 @@ import pytest
 from helpers import class_folders, patterns, save_picture, small_model
 from pictures import COLOUR, forms
 from PIL import Image
-from sklearn import metrics
+from sklearn import metrics as reference
 
 import keras_capsules as kc
-from keras_capsules.inspection import scoring
+from keras_capsules.evaluation import metrics
+from keras_capsules.inference import scoring
 
 X, Y = patterns(6, 3)
 
@@ -70,10 +71,10 @@ def test_the_scores_are_those_of_scikit_learn(several):
     given = random.random((300, 70)).round(1)  # with ties
     labels = (random.random(given.shape) < 0.3).astype("uint8") if several else np.arange(300) % 70
     present, predicted = scoring.presence(labels, 70), given > 0.5 if several else given.argmax(axis=1)
-    expected = metrics.precision_recall_fscore_support(labels, predicted, zero_division=0)
-    rows = scoring.summary(labels, given)["per_class"]
+    expected = reference.precision_recall_fscore_support(labels, predicted, zero_division=0)
+    rows = metrics.summary(labels, given)["per_class"]
     np.testing.assert_allclose([[row[key] for row in rows] for key in ("precision", "recall", "f1", "count")], expected)
-    np.testing.assert_allclose([row["auc"] for row in rows], metrics.roc_auc_score(present, given, average=None))
+    np.testing.assert_allclose([row["auc"] for row in rows], reference.roc_auc_score(present, given, average=None))
 
 
 def test_data_that_was_loaded_for_no_model_gets_warnings(tmp_path):

@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 from keras_capsules._utils import files
 from keras_capsules._utils.tables import printable
 from keras_capsules.data import Data, survey
-from keras_capsules.data.preparation import Preparation
 from keras_capsules.data.splits import spread
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 
 MOST_CLASSES = 100
 EACH = {"train": 8, "validation": 2, "test": 2}
@@ -19,8 +19,8 @@ _TILE, _GAP, _NAMES, _TITLES = 64, 4, 190, 22  # pixels
 
 def write(data: Data, path: Path) -> None:
     """A row for each class, and a block of columns for each split."""
-    preparation = Preparation(data.input_shape, data.value_range)
-    preparation.check_takes_pictures()
+    preprocessor = Preprocessor(data.input_shape, data.value_range)
+    preprocessor.check_takes_pictures()
     names, splits, step = survey.names_of(data), survey.splits_of(data), _TILE + _GAP
     classes = spread(names, MOST_CLASSES)
     width = _NAMES + sum(EACH[name] * step + 3 * _GAP for name in splits)
@@ -37,7 +37,7 @@ def write(data: Data, path: Path) -> None:
         draw.text((left, _GAP), name, "black", font)
         for row, index in enumerate(classes):
             members = np.flatnonzero(split.labels[:, index] if split.labels.ndim == 2 else split.labels == index)
-            for column, pixels in enumerate(preparation.picture(split.inputs(members[spread(members, EACH[name])]))):
+            for column, pixels in enumerate(preprocessor.picture(split.inputs(members[spread(members, EACH[name])]))):
                 tile = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
                 tile = tile.resize(size, Image.Resampling.NEAREST if factor >= 1 else Image.Resampling.BILINEAR)
                 sheet.paste(tile, (left + column * step, _TITLES + row * step))

@@ -7,13 +7,15 @@ import keras
 from keras_capsules._utils.log import some
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import DenseCaps
+from keras_capsules.models import anatomy
 from keras_capsules.routing import table
+from keras_capsules.spec import spec_of
 
 
 def facts(model: Any) -> dict[str, str]:
-    names, limits = getattr(model, "class_names", None), getattr(model, "value_range", None)
-    decoder, settings = getattr(model, "decoder", None), getattr(model, "preparation", {})
-    calibration = getattr(model, "calibration", None)
+    names, limits = spec_of(model).class_names, spec_of(model).value_range
+    decoder, settings = anatomy.decoder_of(model), getattr(model, "preparation", {})
+    calibration = spec_of(model).calibration
     pixels = f", values from {limits[0]:g} to {limits[1]:g}" if limits else ""
     routings = dict.fromkeys(table.name_of(layer.routing) for layer in walk(model) if isinstance(layer, DenseCaps))
     return {

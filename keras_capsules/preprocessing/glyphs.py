@@ -4,8 +4,6 @@ It is written in `keras.ops` on a canvas of fixed size, so that `predict` and an
 """
 
 import functools
-import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,8 @@ from keras import ops
 
 from keras_capsules._kernels import graphs
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data import objects, planes, strokes
+from keras_capsules.preprocessing import objects, planes, strokes
+from keras_capsules.spec import Crop
 
 CANVAS = 256
 
@@ -46,49 +45,49 @@ def _bold(glyph: Tensor) -> Tensor:
     return thinness * _stretched(glyph + 2 * _smoothed(glyph), 1.7) + (1 - thinness) * _stretched(glyph, 1.1)
 
 
-def is_ready(grey: Tensor, settings: Mapping[str, Any]) -> Tensor:
+def is_ready(grey: Tensor, crop: Crop) -> Tensor:
     """Whether a picture of the model's size already has the data set's paper, and is best left alone."""
-    if settings.get("always"):
+    if crop.always:
         return ops.array(False)
     # A solid object can cover most of the picture, but hardly its corners.
-    rows, columns = (grey.shape[0] - 1, grey.shape[1] - 1) if settings.get("solid") else (4, 4)
+    rows, columns = (grey.shape[0] - 1, grey.shape[1] - 1) if crop.solid else (4, 4)
     paper = planes.median(grey[::rows, ::columns])
-    return paper < 32 if settings["ink"] == "light" else paper > 223
+    return paper < 32 if crop.ink == "light" else paper > 223
 
 
-def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], settings: Mapping[str, Any]) -> Tensor:
+def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], crop: Crop) -> Tensor:
     """The character or object on `canvas` as a grey image of `size`, with pixels from 0 to 255.
 
     Args:
         canvas: The picture, 0-255, stretched to `(CANVAS, CANVAS, 3)`.
         aspect: The picture's width over its height.
         size: `(height, width)` of the result.
-        settings: The model's preparation; see `read_images`.
+        crop: What the data set's pictures look like.
     """
-    solid = settings.get("solid")
+    solid = crop.solid
     ink, faintest = (objects.find(canvas), 0.06) if solid else (strokes.find(planes.luma(canvas)), 0.4)
     mask = ops.cast(ink > faintest, "float32")
     (row, height), (column, width) = _extent(ops.sum(mask, axis=1)), _extent(ops.sum(mask, axis=0))
-    if settings.get("keep_aspect", True):
+    if crop.keep_aspect:
         height = ops.maximum(height, width * aspect)
         width = height / aspect
-    if settings.get("centre") == "mass":
+    if crop.centre == "mass":
         places, mass = ops.arange(CANVAS, dtype="float32") + 0.5, mask / (ops.sum(mask) + 1e-6)
         row, column = ops.sum(mass * places[:, None]), ops.sum(mass * places)
-    fill = settings.get("fill", 1.0)
+    fill = crop.fill
     rows, columns = _sampler(row, height / fill, size[0]), _sampler(column, width / fill, size[1])
     glyph = ops.matmul(ops.matmul(rows, ink), ops.transpose(columns))
     # Fashion-MNIST's pictures were sharpened.
     glyph = _stretched(2 * glyph - _smoothed(glyph), 1.0) if solid else _bold(glyph)
-    return 255 * (glyph if settings["ink"] == "light" else 1 - glyph)
+    return 255 * (glyph if crop.ink == "light" else 1 - glyph)
 
 
 @functools.lru_cache(8)
-def _traced_fit(size: tuple[int, int], settings: str) -> Any:
-    return graphs.traced(lambda canvas, aspect: fit(canvas, aspect, size, json.loads(settings)))
+def _traced_fit(size: tuple[int, int], crop: Crop) -> Any:
+    return graphs.traced(lambda canvas, aspect: fit(canvas, aspect, size, crop))
 
 
-def fit_array(canvas: np.ndarray, aspect: float, size: tuple[int, int], settings: Mapping[str, Any]) -> np.ndarray:
+def fit_array(canvas: np.ndarray, aspect: float, size: tuple[int, int], crop: Crop) -> np.ndarray:
     """`fit`, from and to NumPy."""
-    traced = _traced_fit(size, json.dumps(dict(settings), sort_keys=True))
+    traced = _traced_fit(size, crop)
     return ops.convert_to_numpy(traced(ops.array(canvas), ops.array(aspect, "float32")))

@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data import planes
+from keras_capsules.preprocessing import planes
 
 COARSE = 64
 COLOUR_WEIGHT = 2.0  # shadows and folds change a backdrop's brightness more than its colour

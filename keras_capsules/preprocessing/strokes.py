@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.data import marks, planes
+from keras_capsules.preprocessing import marks, planes
 
 COARSE = 64
 LEAST_CONTRAST = 8.0  # grey levels; anything fainter is the paper's own

@@ -1,0 +1,1 @@
+"""How well a model does: metrics, robustness, plots and the report."""

@@ -1,0 +1,131 @@
+"""Labelling pictures."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from keras import ops
+from PIL import Image
+
+from keras_capsules._utils import checks
+from keras_capsules._utils.log import progress
+from keras_capsules._utils.types import PathLike
+from keras_capsules.data.listing import OUTPUT_MARK, find_images
+from keras_capsules.inference import answers, scoring
+from keras_capsules.inference.scoring import usable
+from keras_capsules.preprocessing.decoding import UnreadableImage
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import spec_of
+
+
+def pictures_in(given: Any) -> Iterator[Any]:
+    """Each file's path, and each picture in memory."""
+    given = np.asarray(given) if hasattr(given, "__array__") and not isinstance(given, str) else given
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "USO":
+        # A first axis of 3 or 4 could as well be the channels of one picture.
+        is_batch = given.ndim == 4 or given.ndim == 3 and given.shape[2] > 4 and len(given) not in (3, 4)
+        yield from given if is_batch else [given]
+        return
+    for item in [given] if isinstance(given, (str, os.PathLike)) or not isinstance(given, Iterable) else given:
+        if isinstance(item, Image.Image):
+            yield item
+        elif hasattr(item, "__array__") and not isinstance(item, str):
+            yield np.asarray(item)
+        elif not isinstance(item, (str, os.PathLike)):
+            raise ValueError(f"predict takes paths, Pillow images and arrays, but was given a {type(item).__name__}.")
+        elif not os.path.isdir(item):
+            yield os.fspath(item)
+        elif found := list(find_images(item)):
+            yield from found
+        else:
+            raise ValueError(f"The folder {item} holds no images.")
+
+
+def _show(pixels: np.ndarray, path: str, folder: Path, numbers: dict[str, int]) -> None:
+    """`numbers` holds the last number given to each name, so that the search for a free one does not start over."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / OUTPUT_MARK).touch()  # so that it is no class, if it lies inside the data
+    stem = Path(path).stem
+    for number in itertools.count(numbers.get(stem, 0) + 1):
+        target, numbers[stem] = folder / (f"{stem}.png" if number == 1 else f"{stem}-{number}.png"), number
+        if not target.exists():  # never over an earlier picture, nor over the user's own
+            break
+    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(target)
+
+
+def predict(
+    model: Any,
+    paths: Any,
+    *,
+    top_k: int | None = None,
+    all_scores: bool = False,
+    show_input: PathLike | None = None,
+    skip_unreadable: bool = False,
+) -> list[dict[str, Any]]:
+    """Labels pictures. Those in memory are prepared as their files would be.
+
+    Args:
+        model: A model, a `.keras` file, a run folder or a pretrained name.
+        paths: Image files, folders to search for them, Pillow images and arrays, alone or in a list. An array is
+            `(height, width)` or `(height, width, channels)`; alone, it may be a batch of them.
+        top_k: Also list this many best classes, under `top`.
+        all_scores: Also give every class's score, under `scores`.
+        show_input: A folder in which to save each picture as the model saw it.
+        skip_unreadable: Warn of an unreadable image and go on, instead of raising.
+
+    Returns:
+        For each image its `path` (None for one in memory), `label` and `score`. A multi-label model adds `labels`,
+        all above 0.5. `confidence` is the probability that `label` is right, and `known` whether the picture is
+        like those that the model learned from. Both are None without a calibration, but a blank is never known.
+        A `RotCapsNet` adds `angle`, as in `model.angles`.
+    """
+    if top_k is not None:
+        checks.whole("top_k", top_k)
+    files = list(pictures_in(paths))
+    model = usable(model)
+    preprocessor = Preprocessor.of(model)
+    names = spec_of(model).labels
+    size = scoring.batch_size_for(preprocessor.shape)
+
+    results, numbers = [], dict[str, int]()
+    for start in progress(range(0, len(files), size), "Predicting"):
+        pictures = []
+        for item in files[start : start + size]:
+            try:
+                pictures.append((item if isinstance(item, str) else None, preprocessor.pixels(item)))
+            except UnreadableImage as error:
+                if not skip_unreadable:
+                    raise
+                warnings.warn(str(error), UnreadableWarning, stacklevel=2)
+        if not pictures:
+            continue
+        batch = preprocessor.scale(np.stack([pixels for _, pixels in pictures]))
+        found = answers.of_batches(model, [batch])
+        blanks = ops.convert_to_numpy(answers.is_blank(model, ops.convert_to_tensor(batch)))
+        for index, ((path, pixels), scores) in enumerate(zip(pictures, found["scores"])):
+            if show_input is not None:
+                _show(pixels, path or "picture", Path(show_input), numbers)
+            order = np.argsort(-scores, kind="stable")
+            result: dict[str, Any] = {"path": path, "label": names[order[0]], "score": float(scores[order[0]])}
+            result |= {key: found[key][index].item() if key in found else None for key in ("confidence", "known")}
+            if blanks[index]:
+                result["known"] = False
+            if "angle" in found:
+                result["angle"] = found["angle"][index].item()
+            if spec_of(model).multi_label:
+                result["labels"] = [names[i] for i in order if scores[i] > scoring.THRESHOLD]
+            if top_k:
+                result["top"] = [{"label": names[i], "score": float(scores[i])} for i in order[:top_k]]
+            if all_scores:
+                result["scores"] = dict(zip(names, scores.tolist()))
+            results.append(result)
+    return results
+
+
+class UnreadableWarning(UserWarning):
+    """`predict` went on without an image."""

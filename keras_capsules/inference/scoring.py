@@ -1,0 +1,72 @@
+"""Running a model for its class scores."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules.data.splits import Split, check_pixels
+from keras_capsules.models.pretrained import resolve
+from keras_capsules.spec import spec_of
+
+THRESHOLD = 0.5  # above it, a multi-label model's class counts as present
+_RETRAIN = "Train it again with a lower --learning-rate, or without --mixed-precision."
+
+
+def batch_size_for(shape: Sequence[Any]) -> int:
+    """A batch size for prediction that stays small in memory for large inputs."""
+    return int(np.clip(2**19 // math.prod(size or 1 for size in shape), 8, 128))
+
+
+def batches_of(split: Any) -> Iterable[np.ndarray]:
+    return split.batches(batch_size_for(split.input_shape))
+
+
+def check_model(model: Any, source: Any = None) -> None:
+    """Refuses a model whose labels would mean nothing. `source` is the file or name that it came from."""
+    name = source if isinstance(source, (str, os.PathLike)) else f"The model {getattr(model, 'name', model)!r}"
+    shapes = getattr(model, "input_shape", None), getattr(model, "output_shape", None)
+    is_single = [isinstance(shape, tuple) and not any(map(keras.tree.is_nested, shape)) for shape in shapes]
+    if not all(is_single) or len(shapes[1] or ()) != 2:
+        raise ValueError(
+            f"{name} must have one input and one output of shape (batch, classes), but has the inputs {shapes[0]} "
+            f"and the outputs {shapes[1]}. Use keras.Model(model.inputs[0], scores) with its class scores alone."
+        )
+    for weight in model.weights:
+        if "float" in weight.dtype and not np.isfinite(np.asarray(weight.numpy(), "float32")).all():
+            raise ValueError(f"{name} has NaN or infinite weights in {weight.path}. {_RETRAIN}")
+
+
+def scores_of(model: Any, batches: Iterable[np.ndarray]) -> np.ndarray:
+    outputs = (keras.tree.flatten(model.predict_on_batch(batch))[0] for batch in batches)
+    return np.concatenate([np.asarray(output, "float32") for output in outputs])
+
+
+def finite(scores: np.ndarray) -> np.ndarray:
+    """`scores`, if a label can be read from them."""
+    if not np.isfinite(scores).all():
+        raise ValueError(f"The model's scores are NaN or infinite. {_RETRAIN}")
+    return scores
+
+
+def presence(labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """Labels as a boolean `(count, num_classes)` matrix."""
+    return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(num_classes)
+
+
+def checked_split(model: Any, split: Split) -> Split:
+    shape = tuple(model.input_shape[1:])
+    if len(shape) != len(split.input_shape) or any(n not in (None, m) for n, m in zip(shape, split.input_shape)):
+        raise ValueError(
+            f"The model takes inputs of shape {shape}, but the data's are {split.input_shape}. Load it for the model."
+        )
+    check_pixels(split, spec_of(model).value_range, "The")
+    return split
+
+
+def usable(source: Any) -> Any:
+    check_model(model := resolve(source), source)
+    return model

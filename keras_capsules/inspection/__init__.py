@@ -1,1 +1,0 @@
-"""Scores, robustness, plots and the report."""

@@ -1,0 +1,276 @@
+"""All that a model is beside its graph and its weights."""
+
+import base64
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+import keras
+import numpy as np
+
+from keras_capsules._utils import checks
+from keras_capsules._utils.nesting import walk
+from keras_capsules.layers import ClassScores, FeatureScores, Length
+
+InputKind = Literal["vector", "signal", "image", "volume"]
+LabelKind = Literal["single", "multi"]
+ScoreKind = Literal["lengths", "probabilities", "other"]
+_INPUT_KINDS: dict[int, InputKind] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop:
+    """Cropping to one character or object. `keras_capsules.data.read_images` explains the fields."""
+
+    ink: Literal["light", "dark"]
+    solid: bool = False
+    fill: float = 1.0
+    keep_aspect: bool = True
+    centre: Literal["box", "mass"] = "box"
+    always: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """How a picture becomes a model's input. As a flat dictionary, it is the model's `preparation`.
+
+    Attributes:
+        levels: The values of black and white in deep and float images.
+        crop: How the picture is cropped to its subject.
+        size: The height and width for a model that takes any.
+    """
+
+    levels: tuple[float, float] | None = None
+    crop: Crop | None = None
+    size: tuple[int, int] | None = None
+
+    @classmethod
+    def from_dict(cls, preparation: Mapping[str, Any]) -> "Preprocessing":
+        of_crop = [field.name for field in dataclasses.fields(Crop)]
+        known = [*of_crop, *(field.name for field in dataclasses.fields(cls) if field.name != "crop")]
+        for key in preparation.keys() - known:
+            warnings.warn(f"preparation has no key {key!r}. Did you mean {checks.nearest(key, known)!r}?", stacklevel=2)
+        values = {k: tuple(v) if isinstance(v, list) else v for k, v in preparation.items() if k in known}
+        crop: dict[str, Any] = {key: values.pop(key) for key in of_crop if key in values}
+        return cls(crop=Crop(**crop) if "ink" in crop else None, **values)  # type: ignore[arg-type]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without the fields that have their defaults."""
+        parts: list[Any] = [self, self.crop] if self.crop else [self]
+        return {
+            field.name: list(value) if isinstance(value, tuple) else value
+            for part in parts
+            for field in dataclasses.fields(part)
+            if field.name != "crop" and (value := getattr(part, field.name)) != field.default
+        }
+
+
+class Calibration(TypedDict):
+    """What `keras_capsules.calibrate` found. It holds for one set of weights."""
+
+    count: int  # of the inputs that it was fitted to
+    slope: float  # a logit is `slope * score + log_slope * log(score)`
+    log_slope: float
+    offset: float | None  # added to each logit of a multi-label model
+    ood_statistics: dict[str, list[float]]  # the mean and standard deviation of each out-of-distribution signal
+    threshold: float  # the highest out-of-distribution score of a known input
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SeenInputs:
+    """The sorted 8-byte digests of the inputs that made a model, by their split. Each is in one split."""
+
+    train: bytes = b""
+    validation: bytes = b""
+    test: bytes = b""
+
+    @classmethod
+    def of(cls, **digests: np.ndarray) -> "SeenInputs":
+        """An input of several splits counts in the first, which has had the most influence on the model."""
+        splits, earlier = {}, np.zeros(0, "<u8")
+        for field in dataclasses.fields(cls):
+            new = np.setdiff1d(np.asarray(digests.get(field.name, ()), "<u8"), earlier)
+            splits[field.name], earlier = new.tobytes(), np.concatenate([earlier, new])
+        return cls(**splits)
+
+    @classmethod
+    def union(cls, records: Iterable["SeenInputs"]) -> "SeenInputs":
+        splits = [vars(record) for record in records]
+        joined = {field.name: b"".join(each[field.name] for each in splits) for field in dataclasses.fields(cls)}
+        return cls.of(**{split: np.frombuffer(content, "<u8") for split, content in joined.items()})
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __repr__(self) -> str:
+        return f"SeenInputs({', '.join(f'{len(content) // 8} {split}' for split, content in vars(self).items())})"
+
+    def contains(self, split: str, digests: np.ndarray) -> np.ndarray:
+        """For each digest, whether its input was in that split."""
+        return np.isin(digests, np.frombuffer(vars(self)[split], "<u8"))
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """What a model takes and gives, and what it has learned from. `keras_capsules.spec_of` gives it for any model.
+
+    Attributes:
+        input_shape: Of one input, with None for a size that may vary.
+        num_classes: The number of scores.
+        architecture: Its name in settings, such as `"capsnext"`, or None for a model of your own.
+        value_range: The lowest and the highest value of an input, if known.
+        preprocessing: How a picture becomes an input.
+        class_names: A name for each class, or None.
+        label_kind: `"multi"` if an input can belong to several classes, else `"single"`.
+        score_kind: `"lengths"` of class capsules, `"probabilities"` or `"other"`.
+        calibration: What `keras_capsules.calibrate` found, or None.
+        seen: The digests of the inputs of its run, and of the models that it learned from.
+    """
+
+    input_shape: tuple[Any, ...]
+    num_classes: int
+    architecture: str | None = None
+    value_range: tuple[float, float] | None = None
+    preprocessing: Preprocessing = Preprocessing()
+    class_names: tuple[str, ...] | None = None
+    label_kind: LabelKind = "single"
+    score_kind: ScoreKind = "other"
+    calibration: Calibration | None = None
+    seen: SeenInputs = SeenInputs()
+
+    def __post_init__(self) -> None:
+        if self.value_range is not None:
+            object.__setattr__(self, "value_range", (float(self.value_range[0]), float(self.value_range[1])))
+        if self.class_names is not None:
+            object.__setattr__(self, "class_names", names := tuple(map(str, self.class_names)))
+            if not len(set(names)) == len(names) == self.num_classes:
+                raise ValueError(
+                    f"class_names must be {self.num_classes} different names, but has {len(names)} names, "
+                    f"{len(set(names))} of them different."
+                )
+
+    @property
+    def input_kind(self) -> InputKind:
+        """`"image"`, `"signal"`, `"volume"` or `"vector"`."""
+        return _INPUT_KINDS.get(len(self.input_shape), "vector")
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an input can belong to several classes."""
+        return self.label_kind == "multi"
+
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        """The class names, or else the classes' indices as text."""
+        return list(self.class_names or map(str, range(self.num_classes)))
+
+    def replace(self, **changes: Any) -> "ModelSpec":
+        """A copy with other values for some fields."""
+        return dataclasses.replace(self, **changes)
+
+    def get_config(self) -> dict[str, Any]:
+        """The fields that a model's graph does not tell, as JSON values."""
+        return {
+            "architecture": self.architecture,
+            "value_range": self.value_range and list(self.value_range),
+            "preprocessing": self.preprocessing.to_dict(),
+            "class_names": self.class_names and list(self.class_names),
+            "label_kind": self.label_kind,
+            "calibration": self.calibration,
+            "seen": {split: base64.b64encode(content).decode() for split, content in vars(self.seen).items()},
+        }
+
+    def with_config(self, config: Mapping[str, Any]) -> "ModelSpec":
+        """A copy with the fields that `get_config` returned."""
+        seen = SeenInputs(**{split: base64.b64decode(text) for split, text in config["seen"].items()})
+        typed = {"preprocessing": Preprocessing.from_dict(config["preprocessing"]), "seen": seen}
+        return self.replace(**{**config, **typed})
+
+
+def _score_kind(model: keras.Model) -> ScoreKind:
+    layers = walk(model)
+    if any(isinstance(layer, (ClassScores, Length)) for layer in layers):
+        has_softmax = any(isinstance(layer, keras.layers.Softmax) for layer in model.layers[-2:])
+        return "probabilities" if has_softmax else "lengths"
+    normalizers = (keras.activations.softmax, keras.activations.sigmoid)
+    for layer in layers:
+        is_normalized = isinstance(layer, (keras.layers.Dense, keras.layers.Activation)) and (
+            layer.activation in normalizers
+        )
+        if is_normalized or isinstance(layer, (FeatureScores, keras.layers.Softmax)):
+            return "probabilities"
+    return "other"
+
+
+def graph_spec(model: keras.Model) -> ModelSpec:
+    return ModelSpec(tuple(model.input_shape[1:]), model.output_shape[-1], score_kind=_score_kind(model))
+
+
+@dataclasses.dataclass
+class _Stored:
+    """Keras would wrap the dictionary if it were a model's attribute."""
+
+    spec: ModelSpec
+    preparation: dict[str, Any]
+
+
+class HasSpec:
+    """The base of a model that stores its spec, and shows some of its fields as attributes."""
+
+    @property
+    def spec(self) -> ModelSpec:
+        """The `ModelSpec`. To change it, assign `model.spec.replace(...)`."""
+        return self._stored.spec.replace(preprocessing=Preprocessing.from_dict(self._stored.preparation))
+
+    @spec.setter
+    def spec(self, spec: ModelSpec) -> None:
+        self._stored = _Stored(spec, spec.preprocessing.to_dict())
+
+    def _change(self, **fields: Any) -> None:
+        self._stored.spec = self._stored.spec.replace(**fields)
+
+    @property
+    def class_names(self) -> Any:
+        """A list with a name for each class, or None."""
+        return list(self._stored.spec.class_names or ()) or None
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str] | None) -> None:
+        self._change(class_names=names)
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The darkest and the brightest pixel value that the model expects, or None."""
+        return self._stored.spec.value_range
+
+    @property
+    def preparation(self) -> dict[str, Any]:
+        """How an image file becomes an input. Changes to this dictionary are saved with the model."""
+        return self._stored.preparation
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an input can belong to several classes."""
+        return self._stored.spec.multi_label
+
+    @multi_label.setter
+    def multi_label(self, value: bool) -> None:
+        self._change(label_kind="multi" if value else "single")
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What `keras_capsules.calibrate` stored, or None. It holds for one set of weights, so new ones drop it."""
+        return self._stored.spec.calibration
+
+    @calibration.setter
+    def calibration(self, value: Calibration | None) -> None:
+        self._change(calibration=value)
+
+
+def spec_of(model: keras.Model | ModelSpec) -> ModelSpec:
+    """The spec of any Keras model with one input and one output. A plain model's has only what its graph tells."""
+    if isinstance(model, ModelSpec):
+        return model
+    return model.spec if isinstance(model, HasSpec) else graph_spec(model)

@@ -1,0 +1,99 @@
+"""The parts of a model that capsules add, and what they computed in one forward pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_capsules._utils import checks
+from keras_capsules._utils.nesting import walk
+from keras_capsules._utils.types import Tensor
+from keras_capsules.layers import CapsuleLayer, ConvRouting, DenseCaps, PixelScaling
+from keras_capsules.layers.recording import Call, recorded_calls
+from keras_capsules.layers.scores import Scores
+from keras_capsules.layers.turning import RotScores
+from keras_capsules.spec import HasSpec
+
+BATCH_SIZE = 32
+
+
+def layers_of(model: keras.Model, kind: Any) -> list[Any]:
+    """The layers of a kind, at any depth; but not those of a decoder, or of a nested `CapsuleModel`."""
+    layers = walk(model, lambda layer: isinstance(layer, keras.Model) and not isinstance(layer, HasSpec))
+    return [layer for layer in layers if isinstance(layer, kind)]
+
+
+def head_of(model: keras.Model) -> Scores | None:
+    """The layer that turns a `CapsuleModel`'s capsules into scores. Of several, the one with a decoder."""
+    heads = layers_of(model, Scores) if isinstance(model, HasSpec) else []
+    return max(reversed(heads), key=lambda head: head.decoder is not None, default=None)
+
+
+def decoder_of(model: keras.Model) -> keras.Model | None:
+    head = head_of(model)
+    return None if head is None else head.decoder
+
+
+def scaling_of(model: keras.Model) -> PixelScaling | None:
+    return next(iter(layers_of(model, PixelScaling)), None)
+
+
+def has_angles(model: keras.Model) -> bool:
+    return isinstance(head_of(model), RotScores)
+
+
+def calls_of(model: keras.Model, x: Any) -> list[Call]:
+    with recorded_calls() as calls:
+        model(np.asarray(x, "float32"), training=False)
+    return calls
+
+
+def batches(x: Any) -> list[np.ndarray]:
+    return [np.asarray(x[start : start + BATCH_SIZE], "float32") for start in range(0, len(x), BATCH_SIZE)]
+
+
+def observe(model: keras.Model, x: Any, read: Callable[[list[Call]], Any]) -> Any:
+    """What `read` takes from the layers' calls, for all of `x`, as arrays."""
+    tensors = (read(calls_of(model, batch)) for batch in batches(x))
+    parts = [keras.tree.map_structure(lambda t: ops.convert_to_numpy(ops.cast(t, "float32")), t) for t in tensors]
+    return keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def call_named(model: keras.Model, calls: list[Call], name: str | None, kind: str) -> Call:
+    """The call of the capsule layer of that name, or of the last one."""
+    named = {call.layer.name: call for call in calls if isinstance(call.layer, CapsuleLayer)}
+    if not named:
+        raise ValueError(f"The model {model.name!r} has no {kind} layer.")
+    return named[checks.choice("layer", name, named)] if name else list(named.values())[-1]
+
+
+def capsules_of(call: Call) -> Tensor:
+    """A call's outputs, less the activations that a routing layer may return with them."""
+    has_activations = isinstance(call.layer, (DenseCaps, ConvRouting)) and call.layer.return_activations
+    return call.outputs[0] if has_activations else call.outputs
+
+
+def scored_capsules(model: keras.Model, calls: list[Call]) -> Tensor:
+    head = head_of(model)
+    return Scores.capsules_in([call.inputs for call in calls if call.layer is head][-1])
+
+
+def angles(calls: list[Call]) -> Tensor:
+    call = [call for call in calls if isinstance(call.layer, RotScores)][-1]
+    return call.layer.angles(Scores.capsules_in(call.inputs), call.outputs)
+
+
+def target_and_reconstruction(
+    model: keras.Model, x: Tensor, capsules: Tensor, labels: Tensor, training: bool
+) -> tuple[Tensor, Tensor]:
+    """What the decoder should draw and what it draws, each as `(batch, values)`."""
+    head, scaling = head_of(model), scaling_of(model)
+    assert head is not None
+    drawn = head.decode(ops.cast(capsules, "float32"), labels, training)
+    target = ops.cast(keras.tree.flatten(x)[0], "float32")
+    if scaling:
+        target = scaling(target if len(target.shape) == 4 else target[..., None])
+    size = int(np.prod(drawn.shape[1:]))
+    return ops.reshape(target, (-1, size)), ops.reshape(drawn, (-1, size))
