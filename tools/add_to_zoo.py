@@ -17,7 +17,7 @@ import numpy as np
 from keras import ops
 
 import keras_capsules as kc
-from keras_capsules._utils.files import write_json
+from keras_capsules._utils.files import as_json
 from keras_capsules.models.pretrained import FOLDER, manifest, resolve
 
 PINNED = Path(__file__).resolve().parent.parent / "tests" / "stored" / "pinned.json"
@@ -102,9 +102,9 @@ def add(name: str, run: Path) -> None:
         "terms": terms,
         "recipe": recipe,
     }
-    write_json(FOLDER / "manifest.json", dict(sorted((manifest() | {name: entry}).items())))
+    (FOLDER / "manifest.json").write_text(as_json(dict(sorted((manifest() | {name: entry}).items()))), "utf-8")
     outputs = ops.convert_to_numpy(model(pinned_inputs(model.input_shape[1:])))[:, :10].astype(float).round(6)
-    write_json(PINNED, json.loads(PINNED.read_text("utf-8")) | {name: outputs.ravel().tolist()})
+    PINNED.write_text(as_json(json.loads(PINNED.read_text("utf-8")) | {name: outputs.ravel().tolist()}), "utf-8")
 
 
 if __name__ == "__main__":

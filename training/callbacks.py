@@ -13,7 +13,7 @@ from keras import ops
 from scipy import special
 from tqdm import tqdm
 
-from keras_capsules._utils import files
+from keras_capsules._utils import outputs
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
 from keras_capsules.evaluation import metrics
@@ -174,7 +174,7 @@ def write_history(state: Checkpoint, folder: RunFolder) -> None:
     if folder.path:
         header = list(dict.fromkeys(key for row in state.history for key in row))
         try:
-            files.write_csv(
+            outputs.write_csv(
                 folder.path / "history.csv", header, ([row.get(k) for k in header] for row in state.history)
             )
         except PermissionError as error:  # on Windows, while a spreadsheet shows it; the checkpoint has the history too

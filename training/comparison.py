@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsules._utils import checks, files, tables
+from keras_capsules._utils import checks, outputs, tables
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
 from keras_capsules.training import effects
@@ -122,9 +122,9 @@ def compare(
         root.mkdir(parents=True, exist_ok=True)
         for name, rows in (("runs.csv", runs), ("results.csv", summary)):
             if rows:
-                files.write_csv(root / name, list(rows[0]), (list(row.values()) for row in rows))
-        files.write_text(root / "results.md", table(summary, "markdown"))
-        files.write_text(root / "results.tex", table(summary, "latex"))
+                outputs.write_csv(root / name, list(rows[0]), (list(row.values()) for row in rows))
+        outputs.write_text(root / "results.md", table(summary, "markdown"))
+        outputs.write_text(root / "results.tex", table(summary, "latex"))
     return summary
 
 

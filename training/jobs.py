@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from keras_capsules import models
-from keras_capsules._utils import files
+from keras_capsules._utils import outputs
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, protocols, survey
@@ -237,6 +237,6 @@ class Job:
             metrics["members"] = [run.metrics for run in runs]
             if folder.path:
                 save_model(model, folder.path / "model.keras")
-                files.write_json(folder.path / "metrics.json", metrics)
+                outputs.write_json(folder.path / "metrics.json", metrics)
         history = [{"member": number} | row for number, run in enumerate(runs, 1) for row in run.history]
         return Run(model, metrics, history, folder.path)

@@ -20,7 +20,7 @@ import numpy as np
 import tomli_w
 
 import keras_capsules
-from keras_capsules._utils import files
+from keras_capsules._utils import files, outputs
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
 from keras_capsules.training import recipe_files
@@ -120,7 +120,7 @@ class RunFolder:
             if changes or not stored:
                 self.refuse("; ".join(changes) or "a model of unknown settings")
             self.ways = FIRST_WAYS | stored.get("ways", {})
-        files.write_json(record, {"format": FORMAT_VERSION, "identity": identity, "ways": self.ways})
+        outputs.write_json(record, {"format": FORMAT_VERSION, "identity": identity, "ways": self.ways})
 
     def record(self) -> dict[str, Any]:
         """What `run.json` holds, or nothing if there is none."""
@@ -174,10 +174,10 @@ class RunFolder:
         text = tomli_w.dumps(table | {"versions": versions()})
         if path.exists() and "[versions]" not in path.read_text(encoding="utf-8", errors="replace"):
             path.replace(path.with_name("recipe-original.toml"))  # the user's own
-        files.write_text(path, text)
+        outputs.write_text(path, text)
         own = {name: split for name, split in splits.items() if isinstance(split, Split)}
         rows = ((item, name) for name, split in own.items() for item in split.names())
-        files.write_csv(self.path / "splits.csv", ("input", "split"), rows)
+        outputs.write_csv(self.path / "splits.csv", ("input", "split"), rows)
 
     def load(self, phase: str) -> Checkpoint | None:
         path = self.path and self.path / "checkpoints" / f"{phase}.npz"

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_capsules._kernels import loss_scaling
-from keras_capsules._utils import files, memory
+from keras_capsules._utils import files, memory, outputs
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
@@ -291,5 +291,5 @@ class Trainer:
             epoch_end.write_history(state, self.folder)
             with files.replacing(self.folder.path / "curves.png") as partial:
                 curves.draw(state.history, state.best_epoch).savefig(partial)
-            files.write_json(self.folder.path / "metrics.json", metrics)
+            outputs.write_json(self.folder.path / "metrics.json", metrics)
         return Run(self.model, metrics, state.history, self.folder.path)

@@ -14,7 +14,7 @@ import keras
 
 import keras_capsules as kc
 from keras_capsules._cli import data_command
-from keras_capsules._utils import files, tables
+from keras_capsules._utils import files, outputs, tables
 from keras_capsules._utils.log import note
 from keras_capsules.evaluation import trust
 from keras_capsules.evaluation.evaluating import SCOPES
@@ -145,7 +145,7 @@ def predict(arguments: Namespace) -> int:
         if arguments.csv == "-":
             files.write_rows(sys.stdout, header, rows)
         else:
-            files.write_csv(Path(arguments.csv), header, rows)
+            outputs.write_csv(Path(arguments.csv), header, rows)
     if arguments.json:
         _print_json(results)
     elif not arguments.csv:

@@ -2,12 +2,15 @@
 
 import contextlib
 import csv
+import glob
 import io
 import itertools
 import json
 import os
+import stat
 import tempfile
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,28 +46,39 @@ def temporary_space(what: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is complete."""
-    partial = path.with_name(f".partial-{path.name}")
+    """A path to write to, whose content takes the place of `path`'s only once it is complete.
+
+    A link is followed, and the old file's owner and permissions stay.
+    """
+    target = path.resolve()
+    partial = target.with_name(f".partial-{uuid.uuid4().hex[:12]}-{path.name[-50:]}")
+    old = target.stat() if target.exists() else None
     try:
+        partial.touch(0o600 if old else 0o666)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        replace(partial, path)
+        if old:
+            with contextlib.suppress(AttributeError, PermissionError):  # Windows has no owners; only root gives away
+                os.chown(partial, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+            partial.chmod(stat.S_IMODE(old.st_mode))
+        replace(partial, target)
     finally:
         with contextlib.suppress(OSError):  # a writer that failed may still hold it, and its error says more
             partial.unlink()
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+def remove_partials(path: Path) -> None:
+    """Removes what killed writers of `path` have left. The caller knows that no other is at work."""
+    for partial in path.resolve().parent.glob(f".partial-{'[0-9a-f]' * 12}-{glob.escape(path.name)}"):
+        partial.unlink()
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
-def _cell(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
     risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if risky and not value[1:].replace(".", "", 1).isdigit() else value
@@ -73,13 +87,10 @@ def _cell(value: Any) -> Any:
 def write_rows(file: Any, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in itertools.chain([header], rows):
         # The writer quotes only those line breaks that its own line end holds.
-        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(map(_cell, row))
+        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(map(as_cell, row))
         file.write(line.getvalue().removesuffix("\r\n") + "\n")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with (
-        replacing(path) as partial,
-        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
-    ):
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         write_rows(file, header, rows)

@@ -13,7 +13,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_capsules._utils import files
+from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
@@ -168,5 +168,5 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     )
     path = Path(out_dir).expanduser() / "index.html"
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_text(path, page)
+    outputs.write_text(path, page)
     return path
