@@ -1,19 +1,19 @@
-"""Writes the parts of the docs that come from the code and from the benchmarks' CSV files.
+"""Writes the docs' tables and figures from the code and from the benchmarks' CSV files.
 
-    python docs/build.py
+    python docs/build.py [PAGE ...]
 
-A page marks such a part as `<!-- NAME -->` ... `<!-- end -->`. A test fails if one is out of date.
+A page marks a table as `<!-- NAME -->` ... `<!-- end -->`. A test fails if one is out of date.
+With no page given, it writes all pages and the figures.
 """
 
 import csv
 import dataclasses
-import functools
 import inspect
+import pkgutil
 import re
-import types
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,12 +24,10 @@ from keras_capsules.preprocessing import affine
 from keras_capsules.training.settings import Recipe
 
 ROOT = Path(__file__).resolve().parent.parent
-METHODS = (types.FunctionType, classmethod, property, functools.cached_property)
-MADE_BY_US = (kc.data.Split, kc.routing.Votes, kc.routing.VotesShape, kc.routing.Routed)
 RESULTS = ROOT / "benchmarks" / "results"
 
 
-def table(header: list[str], rows: Any) -> str:
+def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "".join("| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |\n" for line in lines)
 
@@ -39,36 +37,15 @@ def read(name: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def markdown(member: Any) -> str:
-    """A docstring, with its arguments and shapes as lists."""
-    text = re.sub(r"^    (\*{0,2}\w[\w, ]*):", r"- `\1`:", inspect.cleandoc(member.__doc__), flags=re.M)
-    text = re.sub(r"^(Input|Output|Kernel)( shape| and output|:)", r"- \1\2", text, flags=re.M)
-    return re.sub(r"^ {4,}", "  ", re.sub(r"^(Args|Returns|Attributes):$", r"\1:\n", text, flags=re.M), flags=re.M)
-
-
-def entry(name: str, member: Any, level: str) -> str:
-    arguments = ""
-    if callable(member) and not dataclasses.is_dataclass(member) and member not in MADE_BY_US:
-        parameters = inspect.signature(member.__init__ if inspect.isclass(member) else member).parameters.values()
-        shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and p.name[0] != "_"]
-        arguments = str(inspect.Signature(shown))
-    signature = f"`{name.rsplit('.')[-1]}{arguments}`\n\n" if arguments else ""
-    return f"{level} {name}\n\n{signature}{markdown(member)}\n\n"
-
-
-def api() -> Iterator[str]:
-    yield "## Top level\n\n"
-    yield from (entry(f"kc.{n}", getattr(kc, n), "###") for n in kc.__all__ if callable(getattr(kc, n)))
-    for name in ("models", "layers", "routing", "losses", "training", "data", "serving", "compat", "plots"):
-        module = getattr(kc, name)
-        yield f"## kc.{name}\n\n{inspect.cleandoc(module.__doc__)}\n\n"
-        for public in module.__all__:
-            member = getattr(module, public)
-            yield entry(f"kc.{name}.{public}", member, "###")
-            own = vars(member) if inspect.isclass(member) else {}
-            for key in (key for key, value in own.items() if isinstance(value, METHODS) and value.__doc__):
-                if not key.startswith("_") and key not in ("get_build_config", "compile_from_config"):
-                    yield entry(f"{public}.{key}", getattr(member, key), "####")
+def names_table(module_name: str) -> str:
+    """The public names of `kc` or of one of its modules, each with a link to its source and its first paragraph."""
+    module, rows = pkgutil.resolve_name(f"keras_capsules:{module_name[3:]}"), []
+    for name in module.__all__:
+        if callable(member := getattr(module, name)):
+            source = Path(inspect.getfile(inspect.unwrap(member))).resolve().relative_to(ROOT).as_posix()
+            summary = " ".join(member.__doc__.split("\n\n")[0].split())
+            rows.append([f"[`{module_name}.{name}`](../{source})", summary])
+    return table(["Name", "What it is"], rows)
 
 
 def accuracies(name: str) -> dict[str, dict[str, str]]:
@@ -97,10 +74,10 @@ def speed_table(question: str, baseline: str, ours: str) -> str:
 
 
 def part(name: str) -> str:
-    """`api`, `settings`, `zoo`, `zoo-data`, `accuracy SET ...`, `speed QUESTION BASELINE OURS`, or `csv FILE`."""
+    """`api MODULE`, `settings`, `zoo`, `zoo-data`, `accuracy SET ...`, `speed QUESTION BASELINE OURS` or `csv FILE`."""
     kind, *arguments = name.split()
     if kind == "api":
-        return "".join(api())
+        return names_table(*arguments)
     if kind == "settings":
         fields = dataclasses.fields(Recipe)
         rows = (
@@ -174,7 +151,8 @@ def plot_angles() -> None:
 
 
 if __name__ == "__main__":
-    for path in pages():
+    for path in map(Path, sys.argv[1:] or pages()):
         path.write_text(filled(path), "utf-8")
-    plot_features()
-    plot_angles()
+    if not sys.argv[1:]:
+        plot_features()
+        plot_angles()

@@ -1,0 +1,50 @@
+site_name: keras-capsules
+strict: true
+use_directory_urls: false  # so that the built pages also open as files
+hooks: [docs/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+watch: [README.md, CHANGELOG.md]
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false  # it would import TensorFlow
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}  # for `a, b: As in ...`
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            docstring_section_style: list
+            filters: ["!^_", "!^(get_build_config|compile_from_config)$"]
+
+nav:
+  - Home: index.md
+  - Choose: [which-model.md, zoo.md, models.md]
+  - Train: [examples.md, data.md, training.md]
+  - Trust and ship: [inspection.md, serving.md]
+  - Do research: [routing.md, papers.md, performance.md]
+  - Look up: [api.md, migrating.md, changelog.md, contributing.md]
