@@ -1,4 +1,6 @@
+import importlib
 import os
+import re
 from pathlib import Path
 
 import keras
@@ -8,6 +10,48 @@ from hypothesis import settings
 settings.register_profile("quick", derandomize=True, max_examples=12, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+IN_CI = bool(os.environ.get("CI"))
+TEST_DATA = Path(os.environ.get("KERAS_CAPSULES_TEST_DATA") or "no test data")
+HAS_TEST_DATA = (TEST_DATA / "reference").is_dir()
+BACKEND = keras.backend.backend()
+# In CI, a test may skip only for one of these reasons, and only where it holds.
+EXPECTED_SKIPS = {
+    "KERAS_CAPSULES_TEST_DATA|needs the reference checkpoint": not HAS_TEST_DATA,
+    "needs TensorFlow|could not import 'tensorflow'": BACKEND != "tensorflow",
+    "needs JAX": BACKEND != "jax",
+    "needs PyTorch": BACKEND != "torch",
+    "not on JAX": BACKEND == "jax",
+    "needs a GPU|concerns CPUs|concerns x86 CPUs|tensorflow_model_server is not on the PATH": True,
+}
+
+
+def pytest_sessionstart():
+    """An installation goes on without a C kernel that does not compile. CI must not."""
+    if IN_CI:
+        for source in (Path(__file__).parent.parent / "keras_capsules" / "_kernels").glob("*.c"):
+            try:
+                importlib.import_module(f"keras_capsules._kernels.{source.stem}")
+            except ImportError as error:
+                raise pytest.UsageError(f"{source.name} is not built ({error}). See pip install -v -e .") from None
+
+
+def fail_unexpected_skip(report):
+    if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not any(holds and re.search(pattern, reason) for pattern, holds in EXPECTED_SKIPS.items()):
+            report.outcome, report.longrepr = "failed", f"{reason}\nThat is not in EXPECTED_SKIPS of tests/conftest.py."
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_unexpected_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_unexpected_skip((yield))
 
 
 @pytest.fixture(autouse=True)
@@ -20,10 +64,9 @@ def seeded():
 @pytest.fixture(scope="session")
 def shared():
     """The folder with `data/` and `reference/`."""
-    folder = os.environ.get("KERAS_CAPSULES_TEST_DATA")
-    if not folder or not Path(folder, "reference").is_dir():
+    if not HAS_TEST_DATA:
         pytest.skip("KERAS_CAPSULES_TEST_DATA does not name the folder of test data")
-    return Path(folder)
+    return TEST_DATA
 
 
 @pytest.fixture

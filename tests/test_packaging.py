@@ -1,6 +1,7 @@
 """The package runs outside the checkout: from a wheel, from a git URL, and in a clone without symlinks."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,14 +12,15 @@ from helpers import ROOT, class_folders, environment, python
 import keras_capsules as kc
 
 PIP = ("-m", "pip", "--disable-pip-version-check", "--quiet")
+BESIDE = ("models", "saved_models", "training")  # folders that are installed inside the package
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
 
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     """A git repository of the working tree, as Windows checks it out: its symlinks are text files."""
-    if not shutil.which("git") or not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("clone")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init", "-q"], [f"--work-tree={ROOT}", "add", "-A"], ["commit", "-qm", "Copy"]):
@@ -44,9 +46,20 @@ def installed(clone, tmp_path_factory):
 def test_a_git_url_installs_what_the_wheel_does(clone, installed, tmp_path):
     python(*PIP, "install", *OFFLINE, "--target", tmp_path, f"git+{clone[0].as_uri()}")
     assert files(tmp_path / "keras_capsules") == files(installed / "keras_capsules")
-    assert [path.name for path in installed.iterdir() if "." not in path.name and path.name != "bin"] == [
-        "keras_capsules"
-    ]
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_no_other_package(clone, installed):
+    expected = {name for name in files(clone[1] / "keras_capsules") if name not in BESIDE}
+    expected |= {os.path.join(folder, name) for folder in BESIDE for name in files(clone[1] / folder)}
+    assert {name for name in files(installed / "keras_capsules") if not name.endswith((".so", ".pyd"))} == expected
+    assert {path.name for path in installed.iterdir() if path.suffix != ".dist-info"} == {"bin", "keras_capsules"}
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_wheel_holds_every_kernel_compiled(installed):
+    kernels = installed / "keras_capsules" / "_kernels"
+    sources = {path.stem for path in kernels.glob("*.c")}
+    assert sources and {path.name.split(".")[0] for path in kernels.glob("*.so")} == sources
 
 
 def test_a_clone_without_symlinks_runs(clone):
@@ -55,27 +68,12 @@ def test_a_clone_without_symlinks_runs(clone):
     assert str(clone[1] / "training") in printed and str(kc.list_pretrained()) in printed
 
 
-def test_the_wheel_runs_the_command_and_holds_the_zoo(installed, tmp_path):
+def test_the_wheel_runs_the_command(installed, tmp_path):
     env = environment(PYTHONPATH=str(installed))
-    options = (
-        "--model",
-        "capsnet",
-        "--width",
-        "0.03",
-        "--routings",
-        "1",
-        "--epochs",
-        "1,0",
-        "--batch-size",
-        "128",
-    )
+    options = ("--model", "capsnet", "--width", 0.03, "--routings", 1, "--epochs", "1,0", "--batch-size", 128)
     done = python(installed / "bin" / "keras-capsules", "train", "--out", "run", *options, cwd=tmp_path, env=env)
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test_accuracy"] > 0.4
     assert done.stderr.startswith("Device: ")
-    assert {f"{name}.keras" for name in kc.list_pretrained()} <= set(
-        files(installed / "keras_capsules" / "saved_models")
-    )
-    assert len(files(installed / "keras_capsules" / "training" / "recipes")) == len(kc.training.list_recipes())
 
 
 def run_examples(installed, folder, epochs):
