@@ -11,7 +11,7 @@ from keras_capsules._utils import checks
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import canonical
 from keras_capsules.data.renaming import Renaming, new_names
-from keras_capsules.data.sources.found import Found
+from keras_capsules.data.sources.raw_data import RawData
 from keras_capsules.spec import spec_of
 
 
@@ -71,7 +71,7 @@ def _places_in(model: Any, own: list[str], numbered: bool, nameless: bool) -> di
 
 
 def number_classes(
-    found: Found, renaming: Renaming | None, model: Any
+    found: RawData, renaming: Renaming | None, model: Any
 ) -> tuple[dict[str, np.ndarray], list[str] | None, int]:
     """Each split's labels as indices or multi-hot rows, the class names, and the number of classes."""
     forms = {part.labels.shape[1] for part in found.parts.values() if part.labels.ndim == 2}

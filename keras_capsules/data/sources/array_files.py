@@ -12,7 +12,9 @@ import numpy as np
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents
 from keras_capsules.data.sources import arrays
-from keras_capsules.data.sources.found import Found, Part, Proposal
+from keras_capsules.data.sources.cells import Table, as_cell, plain
+from keras_capsules.data.sources.groups import GroupReader, unit_of
+from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
 from keras_capsules.data.sources.readings import Reading, Request
 from keras_capsules.data.sources.split_names import SPLITS, split_in, split_named, words_of
 
@@ -125,8 +127,30 @@ def _part(x: _Array, y: _Array, request: Request) -> Part | None:
     return arrays.checked(images, labels, str(x), request)
 
 
-def read(files: Sequence[Path], request: Request) -> Found:
+def _groups(candidates: Sequence[_Array], part: Part, reader: GroupReader, request: Request) -> list[str] | None:
+    """Arrays such as `patient_id` are read like the columns of a table."""
+    columns = {}
+    for array in candidates:
+        try:
+            values = _load(array.path, array.key)
+        except ValueError as error:
+            if request.needs_groups or reader.asked:
+                raise ValueError(f"{error} Or give --group-column none to go without {array.name}.") from None
+            continue
+        if values.size == len(part.labels):
+            columns[_rest(array.name).replace("-", "_")] = list(map(as_cell, values.ravel().astype(str).tolist()))
+    if not columns:
+        return None
+    cells = np.array(list(columns.values()), object).T
+    table = Table(candidates[0].path, list(columns), cells, np.arange(len(cells)))
+    return reader.read(table, (), list(map(str, part.labels.tolist())))
+
+
+def read(files: Sequence[Path], request: Request) -> RawData:
     everything, parts, used = _arrays(files), {}, []
+    reader = GroupReader(request)
+    if reader.asked:  # `patient_train` stands for `patient_test` too
+        reader.asked = _rest(reader.asked)
     for split in SPLITS:
         own = [a for a in everything if (a.split or "train") == split]
         x, y = ([a for a in own if _role(a.name) == role] for role in ("images", "labels"))
@@ -135,6 +159,9 @@ def read(files: Sequence[Path], request: Request) -> Found:
         if x and y:
             used += (pair := [_one(x, "file_column", request), _one(y, "label_column", request)])
             if part := _part(pair[0], pair[1], request):
+                candidates = [a for a in own if a not in pair and reader.might_read(_rest(a.name))]
+                part.groups = _groups(candidates, part, reader, request)
+                used += [a for a in candidates if plain(_rest(a.name)) == plain(reader.name or "")]
                 parts[split] = part
         else:
             request.leave_out("no labels" if x else "no images", x + y)
@@ -150,7 +177,7 @@ def read(files: Sequence[Path], request: Request) -> Found:
     if stored.size and stored.dtype.kind == "f":
         names = stored.astype(str).ravel().tolist()
     title = some(list(dict.fromkeys(a.path.name if len(files) > 1 else a.name for a in used)), most=6)
-    return Found(parts, f"the arrays {title}", names or None)
+    return RawData(parts, f"the arrays {title}{reader.description}", names or None)
 
 
 def _is_whole(files: Sequence[Path]) -> bool:
@@ -162,17 +189,19 @@ def _is_whole(files: Sequence[Path]) -> bool:
 
 def _sets(files: Sequence[Path], request: Request) -> dict[str, list[Path]]:
     """The files whose names differ only in role and split, if they make a set; or else all together."""
-    names = [path for path in files if path.stem == "class_names"]
+    names = [
+        path for path in files if path.stem == "class_names" or path.suffix == ".npy" and unit_of(_rest(path.stem))
+    ]
     sets: dict[str, list[Path]] = {}
     for path in files:
         sets.setdefault(_rest(path.stem) or "arrays", []).append(path)
-    whole = {name: own + names for name, own in sets.items() if _is_whole(own)}
+    whole = {name: list(dict.fromkeys(own + names)) for name, own in sets.items() if _is_whole(own)}
     if (not whole or len(whole) == 1 and "label_column" in request.settings) and _is_whole(files):
         return {"arrays": list(files)}
     return whole
 
 
-def _read_set(own: Sequence[Path], others: Sequence[Path], request: Request) -> Found:
+def _read_set(own: Sequence[Path], others: Sequence[Path], request: Request) -> RawData:
     request.leave_out("no part of the train, validation or test split", others)
     return read(own, request)
 
@@ -194,6 +223,6 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
         sets = {"arrays": [path]}
     for name, own in sets.items():
         others = [file for file in files if file not in own and path.is_dir()]
-        start: Callable[[], Found] = functools.partial(_read_set, own, others, request)
+        start: Callable[[], RawData] = functools.partial(_read_set, own, others, request)
         has_splits = len({split_in(file.stem) for file in own} - {None}) > 1
         yield Reading(name, f"the arrays in {some([file.name for file in own])}", start, 3 if has_splits else 4)

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_capsules._utils.log import note
 from keras_capsules.data.listing import canonical
-from keras_capsules.data.sources.found import Part
+from keras_capsules.data.sources.raw_data import Part
 from keras_capsules.data.sources.readings import Request
 
 _CLEARLY = 0.9  # the share of the other order's roughness below which an order of colours is the right one

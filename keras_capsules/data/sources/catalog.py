@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._utils import checks
-from keras_capsules.data.sources.found import Found, Part, Stream
+from keras_capsules.data.sources.raw_data import Part, RawData, Stream
 from keras_capsules.data.sources.readings import Request
 from keras_capsules.data.sources.split_names import split_named
 
@@ -65,7 +65,7 @@ def _part(builder: Any, key: str, image: str, label: str, transposed: bool) -> P
     return Part(Stream(len(labels), start, catalogue=True), labels)
 
 
-def read(name: str, request: Request) -> Found:
+def read(name: str, request: Request) -> RawData:
     builder, image, label = builder_of(name)
     _prepare(builder, name)
     is_emnist = builder.name == "emnist"
@@ -99,4 +99,4 @@ def read(name: str, request: Request) -> Found:
         names = [names[index] for index in kept]
         for part in parts.values():
             part.labels = np.searchsorted(kept, part.labels)
-    return Found(parts, f"{name} of TensorFlow Datasets" + ", turned upright" * transposed, names)
+    return RawData(parts, f"{name} of TensorFlow Datasets" + ", turned upright" * transposed, names)

@@ -145,6 +145,11 @@ def named_like(header: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
     return [i for i, name in enumerate(map(plain, header)) if name and pattern.fullmatch(name)]
 
 
+def divide_alike(columns: Sequence[Sequence[object]]) -> bool:
+    """Whether the columns are different names for the same sets of rows."""
+    return {len(set(column)) for column in columns} == {len(set(zip(*columns)))}
+
+
 def number(cell: str) -> float | None:
     is_number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?", cell)
     return float(cell.replace(",", ".")) if is_number else None

@@ -1,10 +1,11 @@
 """Which columns of a table hold the labels and the splits."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from keras_capsules._utils.log import some
-from keras_capsules.data.sources.cells import Table, is_missing, named_like, number, plain, truth
+from keras_capsules.data.sources import groups
+from keras_capsules.data.sources.cells import Table, divide_alike, is_missing, named_like, number, plain, truth
 from keras_capsules.data.sources.readings import Reading, Request, Unlabelled
 from keras_capsules.data.sources.split_names import split_in, split_named, words_of
 
@@ -21,12 +22,6 @@ def _is_binary(table: Table, column: int) -> bool:
     return all(truth(cell) is not None for cell in set(table.column(column)))
 
 
-def _divide_alike(table: Table, columns: Sequence[int]) -> bool:
-    """Whether the columns are different names for the same classes."""
-    values = [table.column(i) for i in columns]
-    return {len(set(own)) for own in values} == {len(set(zip(*values)))}
-
-
 def _readings(table: Table, free: list[int]) -> list[list[int]]:
     """The likeliest columns of labels: each reading is one column, or a column of 0 and 1 for each class."""
     names = {i: plain(table.header[i]) for i in free}
@@ -40,7 +35,7 @@ def _readings(table: Table, free: list[int]) -> list[list[int]]:
         if named and len(binary) > 2 and (one_hot or not plainly and "y" not in map(names.get, named)):
             return [binary, *([i] for i in named)]
     named = named or [i for i in free if i not in binary[1:] and _LABEL_WORDS & set(words_of(table.header[i]))]
-    if len(named) > 1 and _divide_alike(table, named):
+    if len(named) > 1 and divide_alike([table.column(i) for i in named]):
         return [[min(named, key=lambda i: number(table.column(i, 1)[0]) is not None)]]  # names before numbers
     if named and not (len(binary) > 1 and named[0] in binary and not LABEL_NAMES.fullmatch(names[named[0]])):
         return [[i] for i in named]
@@ -58,6 +53,7 @@ def label_columns(table: Table, taken: Collection[int], request: Request, known:
     """One column of labels, or one for each class. `known` are the classes that another split has."""
     if names := request.get("label_column"):
         return chosen_labels(table, names)
+    taken, unlikely = {*taken, *groups.never_labels(table)}, groups.unlikely_labels(table)
     free = [i for i in range(len(table.header)) if i not in taken and table.header[i]]
     free = [i for i in free if not table.header[i].startswith("Unnamed:")] or [  # a saved row index
         i for i in range(len(table.header)) if i not in taken and number(table.column(i, 1)[0]) is None
@@ -65,7 +61,7 @@ def label_columns(table: Table, taken: Collection[int], request: Request, known:
     filled = [i for i in free if not all(map(is_missing, set(table.column(i))))]
     if (named := set(named_like(table.header, LABEL_NAMES)) & set(free)) and named.isdisjoint(filled):
         raise Unlabelled(f"{table.where(0)}: there is no value for {table.header[min(named)]!r}, nor further down.")
-    options = _readings(table, filled)
+    options = _readings(table, [i for i in filled if i not in unlikely]) or _readings(table, filled)
     if known and len(options) > 1:
         options = [own for own in options if all(cell in known for cell in table.column(own[0]))] or options
     if not options:

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_capsules.data.listing import canonical, contents, is_image
 from keras_capsules.data.sources import folders
-from keras_capsules.data.sources.found import Found, Part, Proposal
+from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.sources.split_names import split_in
 
@@ -26,7 +26,7 @@ def _class_of(file: str) -> str | None:
     return match and canonical(match[1] or match[2])
 
 
-def _read(folder: Path, request: Request) -> Found:
+def _read(folder: Path, request: Request) -> RawData:
     parts, known = {}, set[str | None]()
     for split, path in folders.split_folders(folder, request).items():
         files = [str(path / name) for name in contents(path)[1] if is_image(name)]
@@ -37,7 +37,7 @@ def _read(folder: Path, request: Request) -> Found:
             raise ValueError(f"The name of {files[names.index(None)]} is not a class and a number, as in cat.12.jpg.")
         elif files:
             parts[split], known = Part(files, np.array(names, object)), known or set(names)
-    return Found(parts, "classes from the files' names")
+    return RawData(parts, "classes from the files' names")
 
 
 def _is_evident(folder: Path, request: Request) -> bool:

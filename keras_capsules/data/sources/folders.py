@@ -12,7 +12,7 @@ import numpy as np
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import canonical, contents, find_files, find_images, is_image
 from keras_capsules.data.sources import tables
-from keras_capsules.data.sources.found import Found, Part, Proposal
+from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.sources.split_names import SPLITS, split_in, split_named, without_split
 
@@ -233,7 +233,7 @@ def _splits_in_classes(classes: Classes, request: Request) -> dict[str, Classes]
     return {split: splits[split] for split in SPLITS if split in splits}
 
 
-def _read_classes(folder: Path, request: Request) -> Found:
+def _read_classes(folder: Path, request: Request) -> RawData:
     folder = _unwrapped(folder)
     if not (splits := _split_folders(folder, request)):
         classes = _class_folders(folder, request)
@@ -244,14 +244,14 @@ def _read_classes(folder: Path, request: Request) -> Found:
                         f"{path} is read as a class, since it holds no class folders. Move it away if it is a split; "
                         "--reading no-splits confirms the class."
                     )
-            return Found({"train": _part(classes, request)} if classes else {}, "class folders")
+            return RawData({"train": _part(classes, request)} if classes else {}, "class folders")
         sets = [path for _, path in classes if any(len(_unmasked(_unwrapped(inner))) > 1 for inner in _inner(path))]
         whole: Reading[Path | None] = Reading("classes", f"the classes {some([name for name, _ in classes])}", None)
         if chosen := _choice(f"Does {folder} hold several data sets?", sets, [whole], request):
             request.leave_out("another data set", [path for _, path in classes if path != chosen])
             return _read_classes(chosen, request)
         parts = {split: _part(own, request) for split, own in _splits_in_classes(classes, request).items()}
-        return Found(parts, "class folders, each with folders for the splits")
+        return RawData(parts, "class folders, each with folders for the splits")
 
     parts, known = {}, set[str]()
     for split, path in splits.items():
@@ -262,14 +262,14 @@ def _read_classes(folder: Path, request: Request) -> Found:
             parts[split] = part
             known = known or set(part.labels)
         elif split == "train":
-            return Found({}, "class folders")
+            return RawData({}, "class folders")
         else:
             request.leave_out("no labels", [path])
     request.leave_out("in no class folder", _loose(folder))
-    return Found(parts, f"class folders in {some([splits[split].name for split in parts])}")
+    return RawData(parts, f"class folders in {some([splits[split].name for split in parts])}")
 
 
-def is_portions(found: Found) -> bool:
+def is_portions(found: RawData) -> bool:
     """Whether the classes are named like pieces of a download."""
     names = set(next(iter(found.parts.values())).labels)
     odd = [name for name in names if _PORTION.fullmatch(name) or _CONTAINER.fullmatch(name) or split_in(name)]

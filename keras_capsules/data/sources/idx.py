@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_capsules.data.listing import contents
 from keras_capsules.data.sources import arrays
-from keras_capsules.data.sources.found import Found, Proposal
+from keras_capsules.data.sources.raw_data import Proposal, RawData
 from keras_capsules.data.sources.readings import Reading, Request
 from keras_capsules.data.sources.split_names import split_in, without_split
 
@@ -35,14 +35,14 @@ def _array(path: Path) -> np.ndarray:
         raise ValueError(f"{path} is not a whole IDX file of bytes: {error}.") from None
 
 
-def _read(files: Mapping[str, Mapping[str, Path]], request: Request) -> Found:
+def _read(files: Mapping[str, Mapping[str, Path]], request: Request) -> RawData:
     parts = {}
     for split, pair in files.items():
         if len(pair) < 2:
             raise ValueError(f"{next(iter(pair.values()))} needs its partner: IDX images and labels come in pairs.")
         images = arrays.upright(_array(pair["images"]), pair["images"], request)
         parts[split] = arrays.checked(images, _array(pair["labels"]), str(pair["images"]), request)
-    return Found(parts, "IDX files")
+    return RawData(parts, "IDX files")
 
 
 def propose(path: Path, request: Request) -> Iterator[Proposal]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import array_files, file_names, folders, idx, parquet, tables
-from keras_capsules.data.sources.found import Found, Proposal
+from keras_capsules.data.sources import array_files, file_names, folders, idx, metadata, parquet, tables
+from keras_capsules.data.sources.raw_data import Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Request
 from keras_capsules.data.sources.split_names import split_in
 
@@ -18,7 +18,7 @@ KINDS: dict[str, Callable[[Path, Request], Iterator[Proposal]]] = {
     "arrays": array_files.propose,
     "file-names": file_names.propose,
 }
-_FOR_TABLES = ("file_column", "label_column", "group_column", "label_separator", "images")
+_FOR_TABLES = ("file_column", "label_column", "label_separator", "images")
 
 
 def _is_data(name: str) -> bool:
@@ -41,7 +41,7 @@ def _unwrapped(path: Path) -> Path:
     return path
 
 
-def _labels(path: Path, kind: str, name: str, request: Request) -> Found:
+def _labels(path: Path, kind: str, name: str, request: Request) -> RawData:
     trial = request.trial()
     return next(proposal for proposal in KINDS[kind](path, trial) if proposal.name == name).value()
 
@@ -78,7 +78,7 @@ def _nothing(path: Path) -> ValueError:
     return ValueError(f"{path} is no folder, CSV, Parquet, .npz, .npy, .mat, .zip or IDX file. {hint}")
 
 
-def read(path: Path, request: Request) -> Found:
+def read(path: Path, request: Request) -> RawData:
     """Takes the one reading of a file or a folder, or lists the possible ones in an error."""
     try:
         return _read(_unwrapped(path), request)
@@ -86,7 +86,7 @@ def read(path: Path, request: Request) -> Found:
         folders.forget()
 
 
-def _read(path: Path, request: Request) -> Found:
+def _read(path: Path, request: Request) -> RawData:
     kinds = [kind for kind in KINDS if request.picks(kind)] or list(KINDS)
     proposed = {kind: list(KINDS[kind](path, request)) for kind in kinds}
     proposals = [proposal for own in proposed.values() for proposal in own]
@@ -107,4 +107,6 @@ def _read(path: Path, request: Request) -> Found:
     found = start()
     if not found.parts:
         raise ValueError(f"{path} holds no labelled images.")
+    if any(start is proposal.value for kind in ("folders", "file-names") for proposal in proposed.get(kind, ())):
+        metadata.add_groups(found, path, request)
     return found

@@ -14,7 +14,7 @@ from keras_capsules.data.listing import canonical, contents
 from keras_capsules.data.sources import rows
 from keras_capsules.data.sources.cells import Table, as_cell, parse_json
 from keras_capsules.data.sources.file_table import Finder
-from keras_capsules.data.sources.found import Found, Proposal, Stream
+from keras_capsules.data.sources.raw_data import Proposal, RawData, Stream
 from keras_capsules.data.sources.readings import Reading, Request
 from keras_capsules.data.sources.split_names import SPLITS, split_in
 
@@ -102,7 +102,7 @@ def _split_of(path: Path) -> str | None:
     return split_in(path.stem) or split_in(path.parent.name)
 
 
-def _read(files: Sequence[Path], request: Request) -> Found:
+def _read(files: Sequence[Path], request: Request) -> RawData:
     splits = {path: _split_of(path) for path in files}
     if len(files) == 1 or not any(splits.values()):
         splits = dict.fromkeys(files, "train")

@@ -43,6 +43,7 @@ class Request:
     as_images: bool = True
     confined_to: Path | None = None  # an unpacked archive, outside which no path may lead
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)  # what was learned of the folders
+    needs_groups: bool = False  # splits will be made, so groups that are in doubt are an error
     used: set[str] = dataclasses.field(default_factory=set)
     picked: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)

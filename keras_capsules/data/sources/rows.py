@@ -9,9 +9,9 @@ import numpy as np
 
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import arrays, columns, file_table, labels, pixel_table
-from keras_capsules.data.sources.cells import HEAD, WIDE, Table, is_missing, named_like, number, truth
-from keras_capsules.data.sources.found import Found, Part, Stream, merged
+from keras_capsules.data.sources import arrays, columns, file_table, groups, labels, pixel_table
+from keras_capsules.data.sources.cells import HEAD, WIDE, Table, named_like, number, truth
+from keras_capsules.data.sources.raw_data import Part, RawData, Stream, merged
 from keras_capsules.data.sources.readings import Request, Unlabelled
 from keras_capsules.data.sources.split_names import SPLITS
 
@@ -62,6 +62,7 @@ class _Reader:
 
     def __init__(self, request: Request, known: Collection[str]) -> None:
         self.request, self.known = request, known
+        self.groups = groups.GroupReader(request)
         self.first: Table | None = None
         self.label_names: list[str] = []
         self.description = ""
@@ -83,9 +84,9 @@ class _Reader:
         asked = request.settings.get("label_column")
         present = asked and (self.first is None or table.find(asked) is not None)
         chosen = set(columns.chosen_labels(table, str(asked))) if present else set()
-        group = table.chosen(name) if (name := request.get("group_column")) and self._has(table, name) else None
+        group = table.find(self.groups.asked) if self.groups.asked else None
         taken = set() if group is None else {group}
-        picture = _picture_columns(sheet, taken | chosen, request)
+        picture = _picture_columns(sheet, {*taken, *chosen, *groups.candidates(table)}, request)
         splits, split_columns = columns.row_splits(table, {*picture, *taken, *chosen}, sheet.split, request)
         has_files = sheet.pictures is None and not holds_pixels(table)
         ids = () if has_files else named_like(table.header, columns.FILE_NAMES)
@@ -106,9 +107,10 @@ class _Reader:
             )
         if not wanted.any():
             return {}
-        groups = None if group is None else table.column(group)
+        row_groups = self.groups.read(table, {*picture, *label, *split_columns}, list(names))
+        asked_groups = row_groups if self.groups.asked else None
         for row in np.flatnonzero(wanted).tolist():
-            if names[row] is None or groups and is_missing(groups[row]):
+            if names[row] is None or asked_groups and not asked_groups[row]:
                 column = table.header[label[0] if names[row] is None else group or 0]
                 raise ValueError(f"{table.where(row)}: there is no value for {column!r}.")
 
@@ -117,16 +119,12 @@ class _Reader:
             own = dataclasses.replace(table, cells=table.cells[wanted], lines=table.lines[wanted])
             found = iter(file_table.files(own, picture[0], sheet.finder, request))
             pictures = files = [next(found) if keep else None for keep in wanted]
-            wanted = _once_each(table, files, list(zip(names, splits, groups or splits)))
+            wanted = _once_each(table, files, list(zip(names, splits, asked_groups or splits)))
         elif picture:
             pictures = pixel_table.images(table, picture, request)
-        whole = Part(pictures, names, groups)
+        whole = Part(pictures, names, row_groups)
         masks = {split: wanted & (np.array(splits) == split) for split in SPLITS}
         return {split: whole.take(mask) for split, mask in masks.items() if mask.any()}
-
-    def _has(self, table: Table, name: str) -> bool:
-        """Only the first table must have the groups, since only its rows are divided."""
-        return self.first is None or table.find(name) is not None
 
 
 def _once_each(table: Table, files: list[str | None], values: list[tuple[object, ...]]) -> np.ndarray:
@@ -150,7 +148,7 @@ def _note_unlisted(parts: Iterable[Part], request: Request) -> None:
     request.leave_out("no label in a table", [file for file in beside if is_image(file) and file not in listed])
 
 
-def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collection[str] = ()) -> Found:
+def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collection[str] = ()) -> RawData:
     """The tables of one set, the training split's first."""
     reader, pieces, class_names = _Reader(request, known), collections.defaultdict(list), None
     for sheet in sheets:
@@ -176,4 +174,4 @@ def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collectio
             part.labels[:] = [frozenset(spelled.get(name, name) for name in label) for label in each]
         class_names = None
     named = bool(named_like(reader.label_names, columns.LABEL_NAMES))
-    return Found(parts, f"{title}: {reader.description}", class_names, named)
+    return RawData(parts, f"{title}: {reader.description}{reader.groups.description}", class_names, named)

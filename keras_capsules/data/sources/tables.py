@@ -27,7 +27,7 @@ from keras_capsules.data.sources.cells import (
 )
 from keras_capsules.data.sources.columns import FILE_NAMES, LABEL_NAMES
 from keras_capsules.data.sources.file_table import Finder
-from keras_capsules.data.sources.found import Found, Proposal
+from keras_capsules.data.sources.raw_data import Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.sources.split_names import sets_of, split_in
 
@@ -74,7 +74,7 @@ def _json_lines(path: Path) -> Table:
     return Table(path, header, cells, np.array(list(lines)))
 
 
-def _sheet(path: Path, split: str, request: Request, head: bool = False) -> rows.Sheet:
+def sheet_of(path: Path, split: str, request: Request, head: bool = False) -> rows.Sheet:
     finder = Finder(path, request)
     if path.suffix.lower() == ".jsonl":
         return rows.Sheet(_json_lines(path), split, finder)
@@ -98,11 +98,11 @@ def _sheet(path: Path, split: str, request: Request, head: bool = False) -> rows
     return rows.Sheet(Table(path, header, cells[:, :width], lines, named), split, finder)
 
 
-def read(files: Mapping[str, Path], request: Request, known: Collection[str] = ()) -> Found:
+def read(files: Mapping[str, Path], request: Request, known: Collection[str] = ()) -> RawData:
     """A table for each split."""
     title = some([path.name if split_in(path.stem) else f"{path.parent.name}/{path.name}" for path in files.values()])
     title = f"the tables {title}" if len(files) > 1 else f"the table {next(iter(files.values())).name}"
-    return rows.read((_sheet(path, split, request) for split, path in files.items()), title, request, known)
+    return rows.read((sheet_of(path, split, request) for split, path in files.items()), title, request, known)
 
 
 def in_folder(folder: Path) -> list[Path]:
@@ -119,13 +119,13 @@ def in_folder(folder: Path) -> list[Path]:
 def _rank(path: Path, request: Request) -> int:
     """Files that are found make a table as likely as class folders. Pixels are less so: they may be a copy."""
     try:
-        sheet = _sheet(path, "train", request, head=True)
+        sheet = sheet_of(path, "train", request, head=True)
         return 2 if rows.holds_pixels(sheet.table) else 1 if rows.names_its_images(sheet, request) else DOUBTFUL
     except ValueError:
         return DOUBTFUL
 
 
-def _sets(folder: Path) -> dict[str, dict[str, Path]]:
+def sets_in(folder: Path) -> dict[str, dict[str, Path]]:
     sets = sets_of(in_folder(folder), lambda path: path.stem)
     inside = [path for name in contents(folder)[0] if split_in(name) for path in in_folder(folder / name)]
     for name, own in sets_of(inside, lambda path: f"{path.stem} {path.parent.name}").items():
@@ -133,7 +133,7 @@ def _sets(folder: Path) -> dict[str, dict[str, Path]]:
     return sets
 
 
-def _read_set(own: Mapping[str, Path], others: Sequence[Path], request: Request) -> Found:
+def _read_set(own: Mapping[str, Path], others: Sequence[Path], request: Request) -> RawData:
     request.leave_out("another table", others)
     return read(own if len(own) > 1 else {"train": next(iter(own.values()))}, request)
 
@@ -141,7 +141,7 @@ def _read_set(own: Mapping[str, Path], others: Sequence[Path], request: Request)
 def propose(path: Path, request: Request) -> Iterator[Proposal]:
     if path.is_file() and path.suffix.lower() in (*SUFFIXES, ".txt"):
         yield Reading(path.name, f"the table {path.name}", lambda: read({"train": path}, request))
-    sets = _sets(path) if path.is_dir() else {}
+    sets = sets_in(path) if path.is_dir() else {}
     for name, own in sets.items():
         others = [file for other in sets.values() if other is not own for file in other.values()]
         rank = _rank(next(iter(own.values())), request.trial())
