@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,15 @@ from PIL import Image
 
 SIDE = 16
 JPEG_SIDE = 512  # a large JPEG's fingerprint is that of `decode(file, least=JPEG_SIDE)`
-# `thumbnail` is grey, with mean 0 and deviation 1; `contrast` is the deviation that it had, and `colour` its mean.
-DTYPE = np.dtype([("digest", "<u8"), ("thumbnail", "f2", (SIDE, SIDE)), ("contrast", "f4"), ("colour", "f4", 3)])
+DTYPE = np.dtype(
+    [
+        ("digest", "<u8"),
+        ("pixels", "u4"),  # their number
+        ("thumbnail", "f2", (SIDE, SIDE)),  # grey, with mean 0 and standard deviation 1
+        ("contrast", "f4"),  # the standard deviation that it had
+        ("colour", "f4", 3),  # the mean
+    ]
+)
 
 
 @functools.lru_cache(256)
@@ -21,45 +29,49 @@ def _shrinking(size: int) -> np.ndarray:
     return (weights / weights.sum(axis=1, keepdims=True)).astype("float32")
 
 
-def _upright(pixels: np.ndarray) -> np.ndarray:
-    """The same one of a picture's eight mirrored and quarter-turned views, whichever is given."""
-    sums = (pixels.sum(axis=other, dtype="float64") for other in ((1, 2), (0, 2)))
-    down, right = (float(line @ np.arange(1 - len(line), len(line), 2)) for line in sums)
-    view = pixels[:: -1 if down < 0 else 1, :: -1 if right < 0 else 1]
-    return view.swapaxes(0, 1) if (len(view), abs(down)) < (view.shape[1], abs(right)) else view
+def _upright(pictures: np.ndarray) -> Iterator[np.ndarray]:
+    """The same one of each picture's eight mirrored and quarter-turned views. Grey stored as RGB becomes grey."""
+    count, height, width, _ = pictures.shape
+    rows = pictures.reshape(count, height, -1).sum(axis=2, dtype="float64")
+    columns = pictures.sum(axis=1, dtype="float64").sum(axis=2)
+    moments = ((sums @ np.arange(1.0 - sums.shape[1], sums.shape[1], 2)).tolist() for sums in (rows, columns))
+    for picture, down, right in zip(pictures, *moments):
+        if picture.shape[2] > 1 and all((part == part[..., :1]).all() for part in (picture[height // 2], picture)):
+            picture = picture[..., :1]
+        view = picture[:: -1 if down < 0 else 1, :: -1 if right < 0 else 1]
+        yield view.swapaxes(0, 1) if (height, abs(down)) < (width, abs(right)) else view
 
 
 def _digest(values: np.ndarray) -> int:
     """Of shape and values, whatever their type."""
-    with np.errstate(invalid="ignore"):
-        as_bytes = values.astype("uint8", order="C")
-    is_bytes = values.dtype == np.uint8 or np.array_equal(as_bytes, values)
-    digest = hashlib.sha256(repr(values.shape).encode())
-    digest.update((as_bytes if is_bytes else values.astype("<f4", order="C")).data)
-    return int.from_bytes(digest.digest()[:8], "little")
+    if values.dtype != np.uint8:
+        as_bytes = values.astype("uint8")
+        values = as_bytes if (as_bytes == values).all() else values.astype("<f4")
+    return int.from_bytes(hashlib.sha256(repr(values.shape).encode() + values.tobytes()).digest()[:8], "little")
 
 
-def of_picture(picture: Image.Image | np.ndarray) -> tuple[Any, ...]:
-    """A record of `DTYPE` for a decoded picture. Grey stored as RGB counts as grey."""
-    pixels = np.atleast_3d(np.asarray(picture))
-    if pixels.shape[2] > 1 and (pixels[0] == pixels[0, :, :1]).all() and (pixels == pixels[..., :1]).all():
-        pixels = pixels[..., :1]
-    height, width, channels = pixels.shape
-    lines, shrinking = pixels.reshape(height, -1), _shrinking(height)
-    rows = sum(
-        shrinking[:, top : top + 512] @ lines[top : top + 512].astype("float32") for top in range(0, height, 512)
-    )
-    small = np.nan_to_num(_shrinking(width) @ np.reshape(rows, (SIDE, width, channels)), posinf=0, neginf=0)
-    grey = small.mean(axis=2)
-    colour, contrast = small.mean(axis=(0, 1)) if channels == 3 else grey.mean(), grey.std()
-    return _digest(_upright(pixels)), (grey - grey.mean()) / (contrast or 1), contrast, colour
-
-
+@np.errstate(invalid="ignore", over="ignore")
 def of_arrays(inputs: np.ndarray) -> np.ndarray:
-    """A record for each input. Those that are no pictures have only a digest."""
-    records = np.zeros(len(inputs), DTYPE)
-    if inputs.ndim == 4:
-        records[:] = list(map(of_picture, inputs))
-    else:
-        records["digest"] = list(map(_digest, inputs))
+    """A record of `DTYPE` for each input. Those that are no pictures have only a digest."""
+    records, is_picture = np.zeros(len(inputs), DTYPE), inputs.ndim == 4
+    records["digest"] = np.fromiter(map(_digest, _upright(inputs) if is_picture else inputs), "<u8")
+    if not is_picture:
+        return records
+    count, height, width, channels = inputs.shape
+    lines, strips = inputs.reshape(count, height, -1), (slice(top, top + 512) for top in range(0, height, 512))
+    rows = sum(_shrinking(height)[:, strip] @ lines[:, strip].astype("float32") for strip in strips)
+    planes = np.reshape(rows, (count, SIDE, width, channels)).transpose(0, 3, 1, 2).reshape(-1, width)
+    small = (planes @ _shrinking(width).T).reshape(count, channels, SIDE, SIDE)
+    small[~np.isfinite(small)] = 0
+    grey = small.mean(axis=1)
+    grey -= grey.mean(axis=(1, 2), keepdims=True)
+    contrast, means = grey.std(axis=(1, 2)), small.mean(axis=(2, 3))
+    records["thumbnail"] = grey / np.where(contrast, contrast, 1)[:, None, None]
+    records["colour"] = means if channels == 3 else means.mean(axis=1, keepdims=True)
+    records["pixels"], records["contrast"] = height * width, contrast
     return records
+
+
+def of_picture(picture: Image.Image | np.ndarray) -> Any:
+    """The record of a decoded picture."""
+    return of_arrays(np.atleast_3d(np.asarray(picture))[None])[0]
