@@ -5,6 +5,7 @@ python run.py test [PYTEST ARGUMENTS]
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -33,7 +34,9 @@ def main(arguments: list[str]) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 - this file runs before anything has checked the version
         sys.exit("keras-capsules needs Python 3.11 or later.")
     testing = arguments[:1] == ["test"]
-    install("[dev]" if testing else "")
+    has_nvidia_driver = sys.platform == "linux" and shutil.which("nvidia-smi") is not None
+    extras = ["dev"] * testing + ["cuda"] * has_nvidia_driver
+    install(f"[{','.join(extras)}]" if extras else "")
     if testing:
         return subprocess.call(
             [str(PYTHON), "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *arguments[1:]], cwd=ROOT

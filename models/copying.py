@@ -11,9 +11,12 @@ import keras
 from keras_capsules._utils.files import replacing
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import PathLike
-from keras_capsules.layers import PixelScaling
+from keras_capsules.layers import CapsuleLayer, PixelScaling
+from keras_capsules.layers.base import RoutingLayer
+from keras_capsules.layers.equivariant import RotConv
 from keras_capsules.layers.scores import Scores
 from keras_capsules.models.capsule_model import NESTING_WARNING, CapsuleModel
+from keras_capsules.models.folding import fold_batch_norm
 from keras_capsules.routing import squashes
 
 Edit = Callable[[dict[str, Any]], None]  # changes a part's `{"class_name": ..., "config": ...}` in place
@@ -23,8 +26,8 @@ def foreign_objects(model: keras.Model) -> dict[str, Any]:
     """The classes and squashes in a model that are neither Keras's nor ours, by the names that files give them."""
     used = [type(layer) for layer in walk(model)]
     used += [squashes.definition(layer.squash_function) for layer in walk(model) if hasattr(layer, "squash_function")]
-    own = (x for x in used if x.__module__.split(".")[0] not in ("keras", "keras_capsules"))
-    return {keras.saving.get_registered_name(x): x for x in own}
+    foreign = (x for x in used if x.__module__.split(".")[0] not in ("keras", "keras_capsules"))
+    return {keras.saving.get_registered_name(x): x for x in foreign}
 
 
 def rebuild(model: keras.Model, edit: Edit | None = None, classes: Mapping[str, Any] | None = None) -> keras.Model:
@@ -93,6 +96,31 @@ def with_precision(model: keras.Model, policy: str, stand_ins: Mapping[str, type
             part.update(module=None, class_name=name, registered_name=name)
 
     return copy_model(model, edit, {f"StandIn{name}": kind for name, kind in (stand_ins or {}).items()})
+
+
+def inference_copy(
+    model: keras.Model,
+    stand_ins: Mapping[str, type] | None = None,
+    *,
+    portable: bool = False,
+    explicit_votes: bool = False,
+) -> keras.Model:
+    """A float32 copy that only predicts, with batch norm folded into the convolution before it.
+
+    Args:
+        model: Any Keras model that has a config.
+        stand_ins: As in `with_precision`.
+        portable: Trace the same graph on every machine.
+        explicit_votes: Form all votes and loop over nothing, as LiteRT's and ONNX's converters need.
+    """
+    copy = with_precision(model, "float32", stand_ins)
+    fold_batch_norm(copy)
+    for layer in walk(copy):
+        if isinstance(layer, (CapsuleLayer, RotConv)):
+            layer.portable = portable
+        if isinstance(layer, RoutingLayer):
+            layer.explicit_votes = explicit_votes
+    return copy
 
 
 def save_model(model: keras.Model, path: PathLike) -> None:

@@ -5,7 +5,7 @@ import platform
 
 import keras
 
-from keras_capsules._kernels import convolution, extensions, hardware, sweeps
+from keras_capsules._kernels import convolution, cuda, extensions, hardware, sweeps
 from keras_capsules.training import devices, precision
 from keras_capsules.training.run_folder import versions
 
@@ -19,11 +19,12 @@ def _kernel() -> str:
 
 
 def describe() -> dict[str, str]:
-    found = versions() | {"pillow": importlib.metadata.version("pillow"), "system": platform.platform()}
-    found |= {"backend": keras.backend.backend(), "devices": devices.describe(), "routing_kernel": _kernel()}
+    facts = versions() | {"pillow": importlib.metadata.version("pillow"), "system": platform.platform()}
+    facts |= {"backend": keras.backend.backend(), "devices": devices.describe(), "routing_kernel": _kernel()}
     if hardware.on_cpu():
-        found["mixed_precision"] = precision.drawback() or "bfloat16, for which this CPU has instructions"
+        facts["gpu"] = f"none, because {cuda.why_no_gpu()}"
+        facts["mixed_precision"] = precision.drawback() or "bfloat16, for which this CPU has instructions"
     if keras.backend.backend() == "tensorflow":
-        detours = ", with detours round its reference kernels" if convolution.falls_back() else ""
-        found["onednn"] = f"on{detours}" if hardware.onednn_is_on() else "off"
-    return found
+        padding = ", with padding that avoids its reference kernels" if convolution.needs_padding() else ""
+        facts["onednn"] = f"on{padding}" if hardware.onednn_is_on() else "off"
+    return facts

@@ -7,15 +7,14 @@ import keras
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import ConvCaps, PrimaryCaps
 from keras_capsules.layers.equivariant import RotConv
-from keras_capsules.training.identity import outline
 from keras_capsules.training.muon import ConvolutionMuon
 from keras_capsules.training.settings import Recipe
 
 CONVOLUTIONS = (ConvCaps, PrimaryCaps, RotConv, keras.layers.Conv2D)
 
 
-def _muon(model: keras.Model, rate: Any, decay: float | None, in_cells: bool, **options: Any) -> ConvolutionMuon:
-    kernels = {id(layer.kernel) for layer in (walk if in_cells else outline)(model) if isinstance(layer, CONVOLUTIONS)}
+def _muon(model: keras.Model, rate: Any, decay: float | None, **options: Any) -> ConvolutionMuon:
+    kernels = {id(layer.kernel) for layer in walk(model) if isinstance(layer, CONVOLUTIONS)}
     places = [place for place, variable in enumerate(model.trainable_variables) if id(variable) in kernels]
     # Capsule kernels are larger than most, so their steps are longer than with Keras's `rms_rate` of 0.2.
     return ConvolutionMuon(
@@ -43,7 +42,7 @@ def for_phase(
     rate, decay = _learning_rate(plan, phase, epochs, steps_per_epoch), plan.weight_decay or None
     averaging = {"use_ema": True, "ema_momentum": plan.weight_averaging} if plan.weight_averaging else {}
     optimizer = (
-        _muon(model, rate, decay, muon_in_cells, **averaging)
+        _muon(model, rate, decay, **averaging)
         if plan.muon
         else keras.optimizers.Adam(rate, weight_decay=decay, **averaging)
     )

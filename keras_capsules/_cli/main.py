@@ -9,6 +9,7 @@ from typing import Any
 
 from keras_capsules._cli import startup
 from keras_capsules._cli.parser import build_parser
+from keras_capsules._utils.errors import OutOfMemory
 from keras_capsules._utils.signals import unwinding_on_sigterm
 
 
@@ -44,9 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
-        if not out_of_memory and not isinstance(error, (ValueError, OSError, FloatingPointError, ImportError)):
+        if isinstance(error, (OutOfMemory, ValueError, OSError, FloatingPointError, ImportError)):
+            message = _one_line(error)
+        elif isinstance(error, MemoryError) or type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError"):
+            message = "Out of memory. Use a smaller --batch-size, --image-size or --width."
+        else:
             raise
-        remedy = "Out of memory. Use a smaller --batch-size, --image-size or --width."
-        print(f"error: {remedy if out_of_memory else _one_line(error)}", file=sys.stderr)
+        print(f"error: {message}", file=sys.stderr)
         return 1

@@ -6,6 +6,12 @@ import os
 import sys
 from pathlib import Path
 
+# The command owns its process, so it may choose what a library must leave to its user.
+DEFAULTS = {
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # take a GPU's memory as it is needed, not all at the start
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the same under JAX
+}
+
 
 def is_command() -> bool:
     """Whether this process is `keras-capsules` or `python -m keras_capsules`."""
@@ -18,6 +24,8 @@ def is_command() -> bool:
 def import_quietly() -> None:
     """Imports Keras and this package's classes. Setting TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's messages."""
     loud = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
+    for name, value in DEFAULTS.items():
+        os.environ.setdefault(name, value)
     # TensorFlow's native code writes some lines before it has read that variable.
     sys.stderr.flush()
     original = os.dup(2)

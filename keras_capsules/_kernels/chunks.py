@@ -28,14 +28,14 @@ def _batch(capsules: Tensor) -> int:
     return capsules.shape[0] if isinstance(capsules.shape[0], int) else ASSUMED_BATCH
 
 
-def are_few(capsules: Tensor, kernel: Tensor) -> bool:
+def are_few(capsules: Tensor, kernel: Tensor, on_cpu: bool) -> bool:
     inputs, _, outputs, dim = kernel.shape
-    return _batch(capsules) * inputs * outputs * dim <= (CPU_FEW_VOTES if hardware.on_cpu() else _device_share())
+    return _batch(capsules) * inputs * outputs * dim <= (CPU_FEW_VOTES if on_cpu else _device_share())
 
 
-def chunk_size(batch: int, inputs: int, input_dim: int, outputs: int) -> int:
+def chunk_size(batch: int, inputs: int, input_dim: int, outputs: int, on_cpu: bool = True) -> int:
     """The inputs in a chunk: about as many as fit, with as little padding as possible."""
-    values = CPU_CHUNK if hardware.on_cpu() else _device_share()
+    values = CPU_CHUNK if on_cpu else _device_share()
     largest = min(inputs, max(4, values // (batch * input_dim * outputs)))
     return min(range(largest, largest // 2, -1), key=lambda size: -inputs % size)
 
@@ -82,8 +82,8 @@ def _over_chunks(function: Callable[..., Tensor], whole: Tensor, *chunks: Tensor
     def forward(whole: Tensor, *chunks: Tensor) -> tuple[Tensor, autodiff.Backward]:
         def backward(upstream: Tensor) -> list[Tensor]:
             def gradients(*row: Tensor) -> tuple[Tensor, list[Tensor]]:
-                own, incoming = (row[:-1], row[-1]) if stacked else (row, upstream)
-                d_whole, *d_row = autodiff.pull_back(function, [whole, *own], incoming)
+                chunk, incoming = (row[:-1], row[-1]) if stacked else (row, upstream)
+                d_whole, *d_row = autodiff.pull_back(function, [whole, *chunk], incoming)
                 return d_whole, d_row
 
             d_whole, d_chunks = _sweep(gradients, ops.zeros_like(whole), [*chunks, *[upstream] * stacked])
@@ -117,9 +117,9 @@ def _agreed_sum(v: Tensor, u: Tensor, w: Tensor) -> Tensor:
 class Chunked(Level):
     """As `Level`, in memory that follows the kernel's size and not the votes'."""
 
-    def __init__(self, capsules: Tensor, kernel: Tensor) -> None:
+    def __init__(self, capsules: Tensor, kernel: Tensor, on_cpu: bool = True) -> None:
         super().__init__(capsules, kernel)
-        self._size = chunk_size(_batch(capsules), *kernel.shape[:3])
+        self._size = chunk_size(_batch(capsules), *kernel.shape[:3], on_cpu)
         self._count = -(-self.inputs // self._size)
 
     def _split(self, x: Tensor) -> Tensor:

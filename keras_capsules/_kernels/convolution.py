@@ -1,19 +1,14 @@
 """A convolution that stays clear of oneDNN's reference kernels, which are hundreds of times slower.
 
-On a CPU without AVX-512, TensorFlow's oneDNN falls back to them in two cases. Each has an equal convolution
-that it runs well:
-
-- a batch of one, in one or two dimensions, is convolved as a volume of depth 1;
-- the kernel's gradient on a map smaller than the kernel is taken after padding the map.
-
-On other CPUs the detours are a little slower, so they are taken only where needed.
+On a CPU without AVX-512, TensorFlow's oneDNN falls back to them for a batch of one, and for the kernel's gradient on
+a map that is smaller than the kernel. Padding avoids both. Elsewhere it only costs time, so it is left out.
 """
 
 import contextlib
-import contextvars
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 from keras import ops
@@ -21,45 +16,36 @@ from keras import ops
 from keras_capsules._kernels import hardware
 from keras_capsules._utils.types import Tensor
 
-_detours = contextvars.ContextVar[bool | None]("detours", default=None)
-
-
-@contextlib.contextmanager
-def detours(taken: bool) -> Iterator[None]:
-    """Traces graphs that will predict elsewhere: under a TensorFlow that may need the detours, or without one."""
-    token = _detours.set(taken)
-    try:
-        yield
-    finally:
-        _detours.reset(token)
-
 
 @functools.cache
-def falls_back() -> bool:
+def needs_padding() -> bool:
     """Whether oneDNN runs here, and without AVX-512."""
     return hardware.onednn_is_on() and hardware.is_x86() and not hardware.has_avx512()
 
 
-def conv(maps: Tensor, kernel: Tensor, strides: tuple[int, ...], padding: str) -> Tensor:
-    """`ops.conv` for channels-last maps."""
-    batch, *grid, _ = maps.shape
-    window = kernel.shape[:-2]
-    detour = falls_back() if _detours.get() is None else _detours.get()
-    if detour and falls_back() and padding == "same" and None not in grid and any(n < k for n, k in zip(grid, window)):
+def pad_single_batch(function: Callable[[Any], Any], inputs: Any, always: bool = False) -> Any:
+    """`function(inputs)`, with a batch of one given twice where that is quicker.
+
+    Inputs and outputs may be nested, and have a row for each item. `always` is for a graph that will run elsewhere.
+    """
+    first = keras.tree.flatten(inputs)[0]
+    if first.shape[0] not in (1, None) or not (always or needs_padding()):
+        return function(inputs)
+    batch = ops.shape(first)[0]
+    rows = [0, 0] if first.shape[0] == 1 else ops.minimum(ops.arange(ops.maximum(batch, 2)), batch - 1)
+    outputs = function(keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), inputs))
+    return keras.tree.map_structure(lambda x: x[:batch], outputs)
+
+
+def conv(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, portable: bool = False) -> Tensor:
+    """`ops.conv` for channels-last maps. A `portable` one is the same on every machine."""
+    if portable or not needs_padding():
+        return ops.conv(maps, kernel, strides, padding, "channels_last")
+    grid, window = maps.shape[1:-1], kernel.shape[:-2]
+    if padding == "same" and None not in grid and any(n < k for n, k in zip(grid, window)):
         edges = (max(0, (math.ceil(n / step) - 1) * step + k - n) for n, k, step in zip(grid, window, strides))
         maps, padding = ops.pad(maps, [(0, 0), *((edge // 2, edge - edge // 2) for edge in edges), (0, 0)]), "valid"
-    # 16-bit floats never reach the reference kernels, and as volumes they would be summed in 16 bits.
-    suits = batch in (1, None) and len(grid) < 3 and keras.backend.standardize_dtype(maps.dtype) == "float32"
-    if not (suits and detour):
-        return ops.conv(maps, kernel, strides, padding, "channels_last")
-    flat = (1,) * (3 - len(grid))
-    axes = tuple(range(1, 1 + len(flat)))
-    volumes, kernel = ops.expand_dims(maps, axes), ops.reshape(kernel, (*flat, *kernel.shape))
-    return ops.squeeze(ops.conv(volumes, kernel, (*flat, *strides), padding, "channels_last"), axes)
+    return pad_single_batch(lambda x: ops.conv(x, kernel, strides, padding, "channels_last"), maps)
 
 
-def never_alone(predict: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """`predict(inputs)` with a single input given twice, which keeps stock layers off the reference kernels too."""
-    batch = ops.shape(keras.tree.flatten(inputs)[0])[0]
-    rows = ops.minimum(ops.arange(ops.maximum(batch, 2)), batch - 1)
-    return predict(keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), inputs))[:batch]
+falls_back, never_alone, detours = needs_padding, pad_single_batch, contextlib.nullcontext  # until callers switch

@@ -1,41 +1,51 @@
 """Chooses the path for a level's votes, and runs dynamic routing on any levels."""
 
 import contextlib
-import contextvars
 from collections.abc import Callable, Iterator, Sequence
 
 from keras import ops
 
-from keras_capsules._kernels import chunks, native
-from keras_capsules._kernels.levels import Formed, Level, Shared
+from keras_capsules._kernels import chunks, hardware, native
+from keras_capsules._kernels.levels import ExplicitVotes, Level, Shared
 from keras_capsules._utils.tensors import add
 from keras_capsules._utils.types import Tensor
 
-_forming = contextvars.ContextVar("forming", default=False)
+_forming: list[bool] = []  # until callers switch
 
 
 @contextlib.contextmanager
 def forming_votes() -> Iterator[None]:
-    """Traces graphs for a converter."""
-    token = _forming.set(True)
+    _forming.append(True)
     try:
         yield
     finally:
-        _forming.reset(token)
+        _forming.pop()
 
 
-def level(capsules: Tensor, kernel: Tensor, training: bool | None) -> Level:
-    if _forming.get():
-        return Formed(ops.expand_dims(capsules, 1), kernel, ops.ones((1, 1, 1)))
-    portable = Level(capsules, kernel) if chunks.are_few(capsules, kernel) else chunks.Chunked(capsules, kernel)
-    return native.Native(portable) if native.pays(capsules, kernel, training) else portable
+def level(
+    capsules: Tensor, kernel: Tensor, training: bool | None, portable: bool = False, explicit: bool = False
+) -> Level:
+    """A `portable` level is the same on every machine, and an `explicit` one takes its sums over the votes."""
+    if explicit or _forming:
+        return ExplicitVotes(ops.expand_dims(capsules, 1), kernel, ops.ones((1, 1, 1)))
+    on_cpu = portable or hardware.on_cpu()
+    few = chunks.are_few(capsules, kernel, on_cpu)
+    stock = Level(capsules, kernel) if few else chunks.Chunked(capsules, kernel, on_cpu)
+    return native.Native(stock) if not portable and native.pays(capsules, kernel, training) else stock
 
 
-def shared_level(capsules: Tensor, kernel: Tensor, scale: Tensor, training: bool | None) -> Level:
-    if _forming.get():
-        return Formed(capsules, kernel, scale)
-    portable = Shared(capsules, kernel, scale)
-    return native.Native(portable) if native.pays(capsules, kernel, training) else portable
+def shared_level(
+    capsules: Tensor,
+    kernel: Tensor,
+    scale: Tensor,
+    training: bool | None,
+    portable: bool = False,
+    explicit: bool = False,
+) -> Level:
+    if explicit or _forming:
+        return ExplicitVotes(capsules, kernel, scale)
+    stock = Shared(capsules, kernel, scale)
+    return native.Native(stock) if not portable and native.pays(capsules, kernel, training) else stock
 
 
 def dynamic_routing(

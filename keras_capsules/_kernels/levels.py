@@ -132,7 +132,7 @@ class Shared(Level):
         return self._combine(softmax_over(self._agree(v), axis=-1))
 
 
-class Formed(Shared):
+class ExplicitVotes(Shared):
     """As `Shared`, with every sum taken over the votes themselves. For graphs whose weights become constants.
 
     A converter stores a kernel once for each layout in which it is read. Here that is one, and nothing loops.

@@ -33,6 +33,7 @@ class CapsuleLayer(Recorded):
     """
 
     arguments: tuple[str, ...] = ()
+    portable = False  # in a copy for export: make no choice from this machine's hardware
 
     def __init__(
         self,
@@ -116,6 +117,8 @@ class RoutingLayer(CapsuleLayer):
     Attributes:
         routing: The `kc.routing.Algorithm`.
     """
+
+    explicit_votes = False  # in a copy for a converter: form all votes, and loop over nothing
 
     def __init__(self, routing: Any = "dynamic", routings: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

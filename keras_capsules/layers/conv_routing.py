@@ -78,7 +78,8 @@ class ConvRouting(_Sliding, RoutingLayer):
         )
         activations = squashes.length(inputs) if activations is None else widen(activations)
         present = None if windows.inside.all() else windows.gather(ops.ones_like(activations))
-        level = dense.level(windows.gather(inputs), matrix.on_rows(kernel) if self.matrix_poses else kernel, training)
+        kernel = matrix.on_rows(kernel) if self.matrix_poses else kernel
+        level = dense.level(windows.gather(inputs), kernel, training, self.portable, self.explicit_votes)
         return WindowVotes(windows, level, self._votes_shape(), present, windows.gather(activations))
 
     def call(self, inputs: Tensor, activations: Tensor = None, training: bool | None = None) -> Tensor:

@@ -112,7 +112,7 @@ class PrimaryCaps(_Sliding):
             # In float32 this path is still quicker than the plain one in 16 bits.
             maps = ops.cast(fourier.conv(widen(inputs), widen(kernel), strides), inputs.dtype)
         else:
-            maps = convolution.conv(inputs, kernel, strides, self.padding)
+            maps = convolution.conv(inputs, kernel, strides, self.padding, self.portable)
         return self._to_capsules(maps + self.bias if self.use_bias else maps, training)
 
     def _fourier_pays(self, inputs: Tensor) -> bool:
@@ -160,7 +160,7 @@ class ConvCaps(_Sliding):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         maps = ops.reshape(inputs, (*ops.shape(inputs)[:3], self.kernel.shape[2]))
-        maps = convolution.conv(maps, self.kernel, self._steps(), self.padding)
+        maps = convolution.conv(maps, self.kernel, self._steps(), self.padding, self.portable)
         return self._to_capsules(maps, training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -173,9 +173,10 @@ class DenseCaps(RoutingLayer):
         if activations is not None:
             parts = _listed(activations, 1)  # LiteRT needs their sizes, which a -1 would lose
             activations = join([ops.reshape(part, (batch, math.prod(ops.shape(part)[1:]))) for part in parts], 1)
+        path = (training, self.portable, self.explicit_votes)
         return Votes(
             [
-                dense.shared_level(u, w, scale, training) if self.share_weights else dense.level(u, w, training)
+                dense.shared_level(u, w, scale, *path) if self.share_weights else dense.level(u, w, *path)
                 for u, w in flat
             ],
             self._votes_shape(),

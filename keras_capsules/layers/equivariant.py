@@ -49,6 +49,8 @@ class RotConv(keras.layers.Layer):
         pool: Halve the map by max pooling. Along an odd side the windows overlap, which keeps them symmetric.
     """
 
+    portable = False  # as in `CapsuleLayer`
+
     def __init__(self, fields: int, kernel_size: int = 3, pool: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.fields, self.kernel_size, self.pool = checks.whole("fields", fields), kernel_size, pool
@@ -63,7 +65,8 @@ class RotConv(keras.layers.Layer):
         picking = ops.array(_turned_taps(size, self._orientations), self.compute_dtype)
         kernel = ops.reshape(ops.matmul(picking, ops.reshape(self.kernel, (rows, -1))), (rows, -1, channels, fields))
         kernel = ops.reshape(ops.swapaxes(kernel, 1, 2), (size, size, -1, ORIENTATIONS * fields))
-        maps = convolution.conv(ops.reshape(inputs, (-1, *inputs.shape[1:3], kernel.shape[2])), kernel, (1, 1), "same")
+        maps = ops.reshape(inputs, (-1, *inputs.shape[1:3], kernel.shape[2]))
+        maps = convolution.conv(maps, kernel, (1, 1), "same", self.portable)
         if self.pool:
             maps = ops.max_pool(maps, tuple(2 + n % 2 for n in maps.shape[1:3]), 2, "same", "channels_last")
         return ops.reshape(maps, (-1, *maps.shape[1:3], ORIENTATIONS, fields))

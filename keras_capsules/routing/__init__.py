@@ -8,9 +8,12 @@ from keras_capsules.routing.em import EM
 from keras_capsules.routing.equations import conv_votes, dense_votes, route, shared_votes, squash  # noqa: F401
 from keras_capsules.routing.inverted_dot_product import InvertedDotProduct
 from keras_capsules.routing.self_routing import SelfRouting
-from keras_capsules.routing.squashes import EPSILON, length  # noqa: F401
+from keras_capsules.routing.squashes import EPSILON, Squash, length  # noqa: F401
 from keras_capsules.routing.uniform import Uniform
 from keras_capsules.routing.votes import Votes, VotesShape
+
+RoutingLike = str | Algorithm
+SquashLike = str | Squash
 
 __all__ = [
     "Algorithm",

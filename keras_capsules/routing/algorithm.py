@@ -34,6 +34,7 @@ class Algorithm(keras.layers.Layer):
     fresh weights.
     """
 
+    sums_to_one = False  # its activations are a softmax over the outputs
     _in_architectures: dict[str, Any] = {}  # arguments in which an architecture departs from the authors' form
     _averages = False  # its capsules are means of votes, or are normalized, so votes need no particular length
 

@@ -191,7 +191,7 @@ def test_graphs_that_predict_or_that_xla_compiles_keep_to_stock_ops(always):
 
 def test_an_accelerator_gets_chunks_by_its_memory(monkeypatch):
     def passes():
-        return -(-1152 // chunks.chunk_size(128, 1152, 8, 199))
+        return -(-1152 // chunks.chunk_size(128, 1152, 8, 199, hardware.on_cpu()))
 
     assert passes() > 200
     monkeypatch.setattr(hardware, "on_cpu", lambda: False)

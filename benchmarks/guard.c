@@ -1,0 +1,85 @@
+/* A checker of writes outside aligned blocks, for LD_PRELOAD on Linux. TensorFlow and oneDNN get their tensors and
+   scratch memory from posix_memalign, and oneDNN's kernels are generated at run time, so no sanitizer sees into them.
+
+   Each block gets pages of its own between read-only ones, and what it leaves of them holds a pattern. A write to a
+   read-only page, or to a freed block, ends the process. `damaged` counts the patterns that were overwritten. */
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define PAGE 4096
+#define GAP (256 * PAGE)
+#define SPAN (1ULL << 45)
+#define PATTERN 0xA5
+#define FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+typedef struct Block {
+    struct Block *previous, *next;
+    size_t size, mapped;
+    unsigned char *data;
+} Block;
+
+extern void __libc_free(void *);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Block live = {&live, &live};
+static unsigned char *region;
+static size_t used = GAP, faults;
+
+static size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
+
+static void check(unsigned char *from, unsigned char *to) {
+    if (from < to && (*from != PATTERN || memcmp(from, from + 1, to - from - 1))) {
+        faults++;
+        memset(from, PATTERN, to - from);
+    }
+}
+
+static void check_block(Block *block) {
+    check((unsigned char *)(block + 1), block->data);
+    check(block->data + block->size, (unsigned char *)block + block->mapped);
+}
+
+int posix_memalign(void **result, size_t alignment, size_t size) {
+    /* The block starts on the second page. An alignment above a page's is only ever asked for speed. */
+    size_t mapped = round_up(size, PAGE) + 3 * PAGE;
+    pthread_mutex_lock(&lock);
+    if (!region) region = mmap(NULL, SPAN, PROT_READ, FLAGS, -1, 0);
+    Block *block = (Block *)(region + used);
+    used += mapped + GAP;
+    int failed = mprotect(block, mapped, PROT_READ | PROT_WRITE);
+    if (!failed) {
+        *block = (Block){&live, live.next, size, mapped, (unsigned char *)block + PAGE};
+        block->next->previous = block;
+        live.next = block;
+        memset(block + 1, PATTERN, PAGE - sizeof(Block));
+        memset(block->data + size, PATTERN, mapped - PAGE - size);
+        *result = block->data;
+    }
+    pthread_mutex_unlock(&lock);
+    return failed ? 12 : 0;
+}
+
+void free(void *pointer) {
+    if (!region || (uintptr_t)pointer - (uintptr_t)region >= SPAN) return __libc_free(pointer);
+    Block *block = (Block *)((unsigned char *)pointer - PAGE);
+    pthread_mutex_lock(&lock);
+    check_block(block);
+    block->previous->next = block->next;
+    block->next->previous = block->previous;
+    mmap(block, block->mapped, PROT_READ, FLAGS | MAP_FIXED, -1, 0);
+    pthread_mutex_unlock(&lock);
+}
+
+/* The number of overwritten patterns since the last call. */
+size_t damaged(void) {
+    pthread_mutex_lock(&lock);
+    for (Block *block = live.next; block != &live; block = block->next) check_block(block);
+    size_t count = faults;
+    faults = 0;
+    pthread_mutex_unlock(&lock);
+    return count;
+}
