@@ -77,7 +77,7 @@ def epoch_against_its_steps() -> str:
 def checks() -> Iterator[tuple[str, Callable[[], str]]]:
     yield "routing, all votes", partial(equals_the_textbook, False)
     yield "routing, in chunks", partial(equals_the_textbook, True)
-    yield "passes at 199 classes", lambda: str(-(-1152 // chunks.chunk_size(128, 1152, 8, 199, hardware.on_cpu())))
+    yield "passes at 199 classes", lambda: str(-(-1152 // chunks.chunk_size(128, 1152, 8, 199, on_cpu=False)))
     for model in ("dl_capsnet", "capsnext"):
         yield f"mixed precision, {model}", partial(learns, model=model)
     for routing in ALGORITHMS:
