@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 import keras
 import numpy as np
@@ -13,9 +13,11 @@ import numpy as np
 from keras_capsules._utils import checks
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import ClassScores, FeatureScores, Length
+from keras_capsules.layers.equivariant import RotConv
 
 InputKind = Literal["vector", "signal", "image", "volume"]
 LabelKind = Literal["single", "multi"]
+Fit = Literal["stretch", "pad"]
 ScoreKind = Literal["lengths", "probabilities", "other"]
 _INPUT_KINDS: dict[int, InputKind] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
 
@@ -33,6 +35,32 @@ class Crop:
 
 
 @dataclasses.dataclass(frozen=True)
+class Step:
+    """A row of `preprocessing/table.py` by its name, with its keyword arguments."""
+
+    name: str
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def from_config(cls, config: str | Mapping[str, Any]) -> "Step":
+        options = {"name": config} if isinstance(config, str) else {k: _frozen(v) for k, v in config.items()}
+        return cls(options.pop("name", ""), tuple(sorted(options.items())))
+
+    def get_config(self) -> str | dict[str, Any]:
+        return {"name": self.name, **dict(self.options)} if self.options else self.name
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_as_json, value))
+    return value.get_config() if isinstance(value, Step) else value
+
+
+@dataclasses.dataclass(frozen=True)
 class Preprocessing:
     """How a picture becomes a model's input. As a flat dictionary, it is the model's `preparation`.
 
@@ -40,11 +68,18 @@ class Preprocessing:
         levels: The values of black and white in deep and float images.
         crop: How the picture is cropped to its subject.
         size: The height and width for a model that takes any.
+        fit: Whether the picture is stretched to the model's size, or keeps its proportions and is padded.
+        steps: What is then done to it, in order.
     """
 
     levels: tuple[float, float] | None = None
     crop: Crop | None = None
     size: tuple[int, int] | None = None
+    fit: Fit = "stretch"
+    steps: tuple[Step, ...] = ()
+
+    def __post_init__(self) -> None:
+        checks.choice('preparation["fit"]', self.fit, get_args(Fit))
 
     @classmethod
     def from_dict(cls, preparation: Mapping[str, Any]) -> "Preprocessing":
@@ -52,15 +87,17 @@ class Preprocessing:
         known = [*of_crop, *(field.name for field in dataclasses.fields(cls) if field.name != "crop")]
         for key in preparation.keys() - known:
             warnings.warn(f"preparation has no key {key!r}. Did you mean {checks.nearest(key, known)!r}?", stacklevel=2)
-        values = {k: tuple(v) if isinstance(v, list) else v for k, v in preparation.items() if k in known}
+        values = {key: _frozen(value) for key, value in preparation.items() if key in known}
+        steps = values.get("steps", ())
+        values["steps"] = tuple(map(Step.from_config, steps if isinstance(steps, tuple) else [steps]))
         crop: dict[str, Any] = {key: values.pop(key) for key in of_crop if key in values}
-        return cls(crop=Crop(**crop) if "ink" in crop else None, **values)  # type: ignore[arg-type]
+        return cls(crop=Crop(**crop) if "ink" in crop else None, **values)
 
     def to_dict(self) -> dict[str, Any]:
         """Without the fields that have their defaults."""
         parts: list[Any] = [self, self.crop] if self.crop else [self]
         return {
-            field.name: list(value) if isinstance(value, tuple) else value
+            field.name: _as_json(value)
             for part in parts
             for field in dataclasses.fields(part)
             if field.name != "crop" and (value := getattr(part, field.name)) != field.default
@@ -127,6 +164,7 @@ class ModelSpec:
         score_kind: `"lengths"` of class capsules, `"probabilities"` or `"other"`.
         calibration: What `keras_capsules.calibrate` found, or None.
         seen: The digests of the inputs of its run, and of the models that it learned from.
+        equivariant: Whether its maps turn with the image, as a `RotCapsNet`'s do. Its pictures are never stretched.
     """
 
     input_shape: tuple[Any, ...]
@@ -139,6 +177,7 @@ class ModelSpec:
     score_kind: ScoreKind = "other"
     calibration: Calibration | None = None
     seen: SeenInputs = SeenInputs()
+    equivariant: bool = False
 
     def __post_init__(self) -> None:
         if self.value_range is not None:
@@ -189,23 +228,35 @@ class ModelSpec:
         return self.replace(**{**config, **typed})
 
 
-def _score_kind(model: keras.Model) -> ScoreKind:
-    layers = walk(model)
-    if any(isinstance(layer, (ClassScores, Length)) for layer in layers):
-        has_softmax = any(isinstance(layer, keras.layers.Softmax) for layer in model.layers[-2:])
-        return "probabilities" if has_softmax else "lengths"
-    normalizers = (keras.activations.softmax, keras.activations.sigmoid)
-    for layer in layers:
-        is_normalized = isinstance(layer, (keras.layers.Dense, keras.layers.Activation)) and (
-            layer.activation in normalizers
-        )
-        if is_normalized or isinstance(layer, (FeatureScores, keras.layers.Softmax)):
+def _score_kind(layers: Sequence[keras.Layer]) -> ScoreKind:
+    """By the last layer that can make scores."""
+    for layer in reversed(layers):
+        if isinstance(layer, (ClassScores, Length)):
+            return "lengths"
+        if isinstance(layer, (FeatureScores, keras.layers.Softmax)):
             return "probabilities"
+        if isinstance(layer, (keras.layers.Dense, keras.layers.Activation)):
+            if layer.activation in (keras.activations.softmax, keras.activations.sigmoid):
+                return "probabilities"
+            if isinstance(layer, keras.layers.Dense):
+                break
     return "other"
 
 
 def graph_spec(model: keras.Model) -> ModelSpec:
-    return ModelSpec(tuple(model.input_shape[1:]), model.output_shape[-1], score_kind=_score_kind(model))
+    inputs, outputs = getattr(model, "inputs", None) or [], getattr(model, "outputs", None) or []
+    if len(inputs) != 1 or len(outputs) != 1:
+        raise ValueError(
+            f"The model must be built, with one input and one output, but {model.name!r} has {len(inputs)} inputs "
+            f"and {len(outputs)} outputs."
+        )
+    layers = walk(model, enters=lambda layer: not isinstance(layer, (ClassScores, FeatureScores)))
+    return ModelSpec(
+        tuple(inputs[0].shape[1:]),
+        outputs[0].shape[-1],
+        score_kind=_score_kind(layers),
+        equivariant=any(isinstance(layer, RotConv) for layer in layers),
+    )
 
 
 @dataclasses.dataclass

@@ -4,40 +4,46 @@ import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import progress, some
 from keras_capsules.data import fingerprints
 from keras_capsules.data.pixel_file import PixelFile
-from keras_capsules.data.sources.found import Part, Stream
+from keras_capsules.data.sources.raw_data import Part, Stream
 from keras_capsules.data.sources.readings import Request
 from keras_capsules.data.splits import Split, spread
-from keras_capsules.preprocessing import levels
-from keras_capsules.preprocessing.decoding import UnreadableImage, decode, deep_values, flatten, shape_of
-from keras_capsules.preprocessing.preprocessor import Preprocessor, fitting_size
+from keras_capsules.preprocessing import levels, resizing
+from keras_capsules.preprocessing.decoding import (
+    Decoded,
+    Source,
+    UnreadableImage,
+    decode,
+    deep_values,
+    shape_of,
+    to_pixels,
+)
+from keras_capsules.preprocessing.preprocessor import CROPS, Preprocessor, fitting_size
 from keras_capsules.spec import Preprocessing
 
-LOOKED_AT = 200  # pictures from which size and colour are inferred
+SAMPLE_SIZE = 200  # pictures from which size and colour are inferred
 CROPPED_SIDE = 32
 
 
-def _looked_at(part: Part) -> Iterator[tuple[tuple[int, int], bool]]:
+def _sample(part: Part) -> Iterator[tuple[tuple[int, int], bool]]:
     """The size of some pictures, and whether they have colour."""
-    if getattr(part.pictures, "catalogue", False):
-        pictures: Iterator[Any] = itertools.islice(part.pictures, LOOKED_AT)
+    if isinstance(part.pictures, Stream) and part.pictures.catalogue:
+        pictures: Iterator[Source] = itertools.islice(part.pictures, SAMPLE_SIZE)
     else:
         chosen = np.zeros(len(part.pictures), bool)
-        chosen[spread(part.pictures, LOOKED_AT)] = True
+        chosen[spread(part.pictures, SAMPLE_SIZE)] = True
         pictures = itertools.compress(part.pictures, chosen)
     for picture in pictures:
         with contextlib.suppress(UnreadableImage):  # named when all are read
-            image = flatten(decode(picture, least=512))
-            small = np.asarray(image.resize((32, 32), Image.Resampling.NEAREST).convert("RGB"))
-            yield (image.height, image.width), bool(np.ptp(small, axis=-1).max() > 8)
+            pixels = to_pixels(decode(picture, min_side=512))
+            grid = np.ix_(*(((np.arange(32) + 0.5) * side / 32).astype(int) for side in pixels.shape[:2]))
+            yield (pixels.shape[0], pixels.shape[1]), bool(np.ptp(pixels[grid], axis=-1).max() > 8)
 
 
 def _value_range(images: np.ndarray) -> tuple[float, float]:
@@ -58,12 +64,12 @@ def inferred(part: Part, request: Request) -> Preprocessor:
             return Preprocessor(part.pictures.shape[1:], value_range)
         sizes, channels = [part.pictures.shape[1:3]], part.pictures.shape[3]
     else:
-        seen = list(_looked_at(part))
-        if not seen:
+        sample = list(_sample(part))
+        if not sample:
             decode(next(iter(part.pictures)))
-        sizes, channels = [size for size, _ in seen], 3 if any(colour for _, colour in seen) else 1
+        sizes, channels = [size for size, _ in sample], 3 if any(colour for _, colour in sample) else 1
     asked = request.get("image_size")
-    if request.get("prepare") and channels in (1, 3):  # the result is grey, and its subject fills it
+    if request.get("prepare") in CROPS and channels in (1, 3):  # the result is grey, and its subject fills it
         return Preprocessor((*checks.sizes("image_size", CROPPED_SIDE if asked is None else asked), 1))
     size = fitting_size(sizes) if asked is None else checks.sizes("image_size", asked)
     if set(sizes) != {size}:
@@ -73,14 +79,14 @@ def inferred(part: Part, request: Request) -> Preprocessor:
     return Preprocessor((*size, channels), value_range, Preprocessing(value_range if is_deep else None))
 
 
-def fits(images: np.ndarray, shape: tuple[Any, ...]) -> bool:
-    own = images.shape[1:] + (1,) * (images.ndim == len(shape) and shape[-1] == 1)
-    return len(own) == len(shape) and all(n in (None, m) for n, m in zip(shape, own))
+def fits(images: np.ndarray, shape: tuple[int | None, ...]) -> bool:
+    given = images.shape[1:] + (1,) * (images.ndim == len(shape) and shape[-1] == 1)
+    return len(given) == len(shape) and all(n in (None, m) for n, m in zip(shape, given))
 
 
-def _resized(images: np.ndarray, shape: tuple[Any, ...]) -> np.ndarray:
+def _resized(images: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
     """Arrays keep their values; only their size and a grey or RGB channel axis are adapted."""
-    if fits(images, shape):
+    if fits(images, shape := preprocessor.shape):
         return images[..., None] if images.ndim == len(shape) else images
     if images.ndim != 4 or len(shape) != 3 or images.shape[3] != shape[2] and {images.shape[3], shape[2]} != {1, 3}:
         raise ValueError(f"The model takes inputs of shape {shape}, but the data's are {images.shape[1:]}.")
@@ -88,8 +94,7 @@ def _resized(images: np.ndarray, shape: tuple[Any, ...]) -> np.ndarray:
     for target, image in zip(result, images):
         if image.shape[2] > shape[2]:
             image = image @ [[0.299], [0.587], [0.114]]
-        planes = (Image.fromarray(plane.astype("float32")) for plane in image.transpose(2, 0, 1))
-        target[:] = np.stack([np.asarray(p.resize(shape[1::-1], Image.Resampling.BILINEAR)) for p in planes], -1)
+        target[:] = resizing.fit(image.astype("float32"), preprocessor.size, preprocessor.preprocessing.fit)
     return result
 
 
@@ -99,7 +104,7 @@ class Reader:
     def __init__(self, parts: Sequence[Part], preprocessor: Preprocessor, request: Request, for_training: bool) -> None:
         self.preprocessor, self.shapes = preprocessor, collections.Counter[tuple[int, ...]]()
         self._parts, self._request, self._for_training = parts, request, for_training
-        self._own_scales: set[levels.Levels] = set()
+        self._scales_met: set[levels.Levels] = set()
 
     def _measure(self) -> None:
         """Looks at every picture. This happens when the first deep one is met, so 8-bit sets are decoded once."""
@@ -107,31 +112,32 @@ class Reader:
         files = (part.pictures for part in self._parts if not isinstance(part.pictures, np.ndarray))
         for picture in progress(itertools.chain(*files), "Finding the images' scale"):
             with contextlib.suppress(UnreadableImage):
-                if (values := deep_values(decode(picture, least=1))) is not None:
+                if (values := deep_values(decode(picture, min_side=1))) is not None:
                     extremes[values.dtype.kind == "f"].append(levels.extremes(values))
         if len(extremes) > 1 and levels.of_set(extremes[True], True)[1] <= levels.NEAR_ONE:
             self._request.warnings.append(
                 "Floats up to 1 and deep integers share one scale, on which the floats are black. Save them alike."
             )
-        scale = levels.of_set([own for each in extremes.values() for own in each], True in extremes)
+        scale = levels.of_set(list(itertools.chain(*extremes.values())), True in extremes)
         self.preprocessor = self.preprocessor.with_steps(levels=scale)
 
-    def _fingerprint(self, picture: Any, image: Image.Image | np.ndarray) -> tuple[Any, ...]:
+    def _fingerprint(self, picture: Source, image: Decoded) -> tuple[object, ...]:
         """A large JPEG is decoded at a size that suits the model, on which its fingerprint must not depend."""
         may_differ = (
-            min(image.shape[:2] if isinstance(image, np.ndarray) else image.size) >= 2 * fingerprints.JPEG_SIDE
+            not isinstance(image, np.ndarray)
+            and min(image.size) >= 2 * fingerprints.JPEG_SIDE
             and 4 * max(self.preprocessor.shape[:2]) > fingerprints.JPEG_SIDE
         )
         return fingerprints.of_picture(decode(picture, fingerprints.JPEG_SIDE) if may_differ else image)
 
-    def _pixels(self, image: Image.Image | np.ndarray, crop: bool) -> np.ndarray:
+    def _pixels(self, image: Decoded, crop: bool) -> np.ndarray:
         values = deep_values(image)
         if values is not None and self.preprocessor.preprocessing.levels is None:
             if self._for_training:
                 self._measure()
-            elif len(self._own_scales) < 2:
-                self._own_scales.add(levels.of_set([levels.extremes(values)], values.dtype.kind == "f"))
-                if len(self._own_scales) == 2:
+            elif len(self._scales_met) < 2:
+                self._scales_met.add(levels.of_set([levels.extremes(values)], values.dtype.kind == "f"))
+                if len(self._scales_met) == 2:
                     self._request.warnings.append(
                         "The model stores no scale for deep images, so each is scaled by its own brightest pixel, "
                         "and these are not scaled alike. A model trained with `train` stores its data's scale."
@@ -139,18 +145,18 @@ class Reader:
         self.shapes[shape_of(image)] += 1
         return self.preprocessor.fitted(image, crop)
 
+    def _from_arrays(self, images: np.ndarray) -> np.ndarray | PixelFile:
+        self.shapes[images.shape[1:]] += len(images)
+        if not (self.preprocessor.crops_all or self.preprocessor.preprocessing.steps):
+            return _resized(images, self.preprocessor)
+        Preprocessor(images.shape[1:]).check_takes_pictures()
+        preprocessor = self.preprocessor.with_steps(levels=_value_range(images))
+        return PixelFile(map(preprocessor.fitted, progress(images, "Preprocessing images")), self.preprocessor)
+
     def read(self, part: Part, labels: np.ndarray, shown: Callable[[str], str]) -> Split:
         """`shown` gives a file's name as the user knows it."""
         if isinstance(part.pictures, np.ndarray):
-            self.shapes[part.pictures.shape[1:]] += len(labels)
-            if self.preprocessor.crops_all:
-                own = Preprocessor(part.pictures.shape[1:], _value_range(part.pictures))
-                own.check_takes_pictures()
-                cropped = (self.preprocessor.pixels(own.picture(x)) for x in progress(part.pictures, "Cropping images"))
-                return Split(PixelFile(cropped, self.preprocessor), labels, None, part.groups, source=part.pictures)
-            return Split(
-                _resized(part.pictures, self.preprocessor.shape), labels, None, part.groups, source=part.pictures
-            )
+            return Split(self._from_arrays(part.pictures), labels, None, part.groups, source=part.pictures)
         failures: dict[int, str] = {}
         records = np.zeros(len(labels), fingerprints.DTYPE)
         crop = not (isinstance(part.pictures, Stream) and part.pictures.catalogue)

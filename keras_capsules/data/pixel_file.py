@@ -1,5 +1,6 @@
 """Preprocessed pictures on disk."""
 
+import array
 import math
 import tempfile
 import threading
@@ -13,7 +14,7 @@ from keras_capsules.preprocessing.preprocessor import Preprocessor
 
 
 class PixelFile:
-    """Prepared pictures in a temporary file, indexed like an array. Its size costs no memory."""
+    """Preprocessed pictures in a temporary file, indexed like an array. Deep ones are float32, and the rest bytes."""
 
     def __init__(self, pictures: Iterable[np.ndarray], preprocessor: Preprocessor) -> None:
         with temporary_space("the decoded images"):
@@ -21,14 +22,15 @@ class PixelFile:
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         self.preprocessor = preprocessor
-        count = 0
+        self._offsets, self._dtype = array.array("q", [0]), np.dtype("uint8")
         for pixels in pictures:
             rest = pixels.tobytes()
             with temporary_space("the decoded images"):
                 while rest:
                     rest = rest[self._file.write(rest) :]
-            count += 1
-        self.shape = (count, *preprocessor.shape)
+            self._offsets.append(self._offsets[-1] + pixels.nbytes)
+            self._dtype = np.promote_types(self._dtype, pixels.dtype)
+        self.shape = (len(self._offsets) - 1, *preprocessor.shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -42,9 +44,10 @@ class PixelFile:
         return self.preprocessor.scale(self.pixels(rows))
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(rows), math.prod(self.shape[1:])), "uint8")
+        batch = np.empty((len(rows), math.prod(self.shape[1:])), self._dtype)
         with self._lock:
             for pixels, row in zip(batch, rows):
-                self._file.seek(int(row) * pixels.size)
-                self._file.readinto(pixels.data)
+                self._file.seek(self._offsets[row])
+                content = self._file.read(self._offsets[row + 1] - self._offsets[row])
+                pixels[:] = np.frombuffer(content, "uint8" if len(content) == pixels.size else "float32")
         return batch.reshape(-1, *self.shape[1:])

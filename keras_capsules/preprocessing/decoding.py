@@ -1,19 +1,24 @@
 """Decoding image files."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
-from keras_capsules.preprocessing import levels
+from keras_capsules._utils.types import PathLike
+from keras_capsules.preprocessing import deep_files, levels, transparency
+
+Source = PathLike | IO[bytes] | Image.Image | np.ndarray
+Decoded = Image.Image | np.ndarray  # 8-bit grey or RGB; or deep values `(height, width, channels)`, perhaps with alpha
 
 MAX_PIXELS = 128_000_000
 
 _DICOM = "DICOM is not read. Convert it to PNG first, for example with pydicom or dcmj2pnm +on"
 _HEIC = "HEIC is not read. Convert it to JPEG or PNG first, for example with heif-convert or pillow-heif"
+_PAGES = "it is a TIFF of several pages, and an input is one image. Save each page as a file of its own"
 _HINTS = {".dcm": _DICOM, ".dicom": _DICOM, ".heic": _HEIC, ".heif": _HEIC}
 # Films, and what Pillow only identifies or hands to another program. IPTC can wrap any of them.
 _NOT_DECODED = ("BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
@@ -34,92 +39,131 @@ class UnreadableImage(ValueError):
     """A file that is no image we can use. The message names it."""
 
 
-def deep_values(picture: Image.Image | np.ndarray) -> np.ndarray | None:
-    """The values of a picture that has more than 8 bits, or else None."""
-    if isinstance(picture, np.ndarray):
-        return picture
-    return np.asarray(picture) if picture.mode.startswith(("I", "F")) else None
+def deep_values(picture: Decoded) -> np.ndarray | None:
+    """The grey or RGB values of a picture that has more than 8 bits, or else None."""
+    return picture[..., : 1 if picture.shape[2] < 3 else 3] if isinstance(picture, np.ndarray) else None
 
 
-def flatten(picture: Image.Image | np.ndarray, scale: Sequence[float] | None = None) -> Image.Image:
-    """A decoded picture in 8-bit grey or RGB, with transparency drawn on white."""
-    values = deep_values(picture)
-    image: Any = picture if values is None else Image.fromarray(levels.to_bytes(values, scale))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image.convert("L" if image.mode in ("1", "L") else "RGB")
+def to_pixels(picture: Decoded, scale: levels.Levels | None = None) -> np.ndarray:
+    """Grey or RGB `(height, width, channels)` from 0 to 255: uint8, or float32 if 8 bits would lose something."""
+    if (values := deep_values(picture)) is None:
+        return np.atleast_3d(np.asarray(picture))
+    pixels, rest = levels.scaled(values, scale), np.asarray(picture)[..., values.shape[2] :]
+    if rest.size:
+        alpha = levels.scaled(rest, None) / 255
+        pixels = pixels * alpha + transparency.background(pixels, alpha[..., 0]) * (1 - alpha)
+    whole = np.rint(pixels)
+    return whole.astype("uint8") if np.abs(pixels - whole).max() < levels.ROUNDING else pixels
 
 
-def _from_array(array: np.ndarray) -> Image.Image | np.ndarray:
+def _opaque(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image.convert("L" if image.mode in ("1", "L") else "RGB")
+    image = image.convert("RGBA")
+    rgba = np.asarray(image)
+    shade = transparency.background(rgba[..., :3], rgba[..., 3])
+    return Image.alpha_composite(Image.new("RGBA", image.size, (shade, shade, shade, 255)), image).convert("RGB")
+
+
+def _from_array(array: np.ndarray) -> Decoded:
     if array.dtype.kind not in "buif" or not array.size or array.ndim < 2 or array.shape[2:] not in _CHANNELS:
         raise ValueError(
             "A picture must be an array of numbers with the shape (height, width) or (height, width, channels), "
             f"with up to 4 channels, but is {array.dtype} of shape {array.shape}."
         )
-    array = array[..., 0] if array.shape[2:] == (1,) else array
     array = array * np.uint8(255) if array.dtype == bool else array
-    return Image.fromarray(array) if array.dtype == np.uint8 else array
+    if array.dtype == np.uint8:
+        return _opaque(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array))
+    return np.atleast_3d(array)
 
 
-def decode(picture: Any, least: int | None = None) -> Image.Image | np.ndarray:
-    """The upright picture in a file, a Pillow image or an array. Only a deep array stays an array.
-
-    A large JPEG may come smaller, down to `least` pixels a side.
-    """
-    if isinstance(picture, np.ndarray):
-        return _from_array(picture)
-    if getattr(picture, "format", None) == "JPEG" and picture.tile and os.path.isfile(picture.filename):
-        picture = picture.filename  # opened but not yet decoded, so it can be shrunk as its file would be
-    named = isinstance(picture, (str, os.PathLike))
-    name = os.fspath(picture) if named else getattr(picture, "name", None) or "a picture in memory"
-    suffix = os.path.splitext(name)[1].lower()
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")  # of its own size limit, and of odd metadata
-            if isinstance(picture, Image.Image):
-                return _upright(picture)
-            with Image.open(picture, formats=[_FORMAT_OF.get(suffix, "PNG"), *_SIGNED]) as image:
-                return _upright(image, least)
-    except Image.DecompressionBombError:
-        reason = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down first"
-    except Image.UnidentifiedImageError:
-        reason = _hint(picture, suffix)
-    except Exception as error:  # each of Pillow's decoders fails in its own way
-        reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
-    raise UnreadableImage(f"Cannot read {name}: {reason}.")
-
-
-def _upright(image: Image.Image, least: int | None = None) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+def _from_image(image: Image.Image, min_side: int | None = None) -> Decoded:
     width, height = image.size
-    if least:
-        image.draft(None, (least, least))
+    if min_side:
+        image.draft(None, (min_side, min_side))
     upright = ImageOps.exif_transpose(image)
-    result = upright if upright.mode.startswith(("I", "F")) else flatten(upright)
-    result.info[_FULL_SIZE] = (
-        (height, width) if (upright.height > upright.width) == (height > width) else (width, height)
-    )
+    if upright.mode.startswith(("I", "F")):
+        return np.atleast_3d(np.asarray(upright))
+    result, is_turned = _opaque(upright), (upright.height > upright.width) != (height > width)
+    result.info[_FULL_SIZE] = (width, height) if is_turned else (height, width)
     return result
 
 
-def shape_of(decoded: Image.Image | np.ndarray) -> tuple[int, ...]:
-    """A decoded picture's height, width and channels, before any shrinking."""
-    if isinstance(decoded, np.ndarray):
-        return np.atleast_3d(decoded).shape
-    return (*decoded.info.get(_FULL_SIZE, decoded.size[::-1]), len(decoded.getbands()))
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
 
 
-def _hint(file: Any, suffix: str) -> str:
-    if hasattr(file, "read"):
-        file.seek(0)
-        head = file.read(132)
-    else:
-        with open(file, "rb") as opened:
-            head = opened.read(132)
+def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
+    file.seek(0)
+    head = file.read(132)
+    page = deep_files.read_tiff(file, MAX_PIXELS) if head.startswith(deep_files.TIFF_SIGNATURES) else 0
+    if isinstance(page, np.ndarray):
+        return page
+    try:
+        image = Image.open(file, formats=[_FORMAT_OF.get(suffix, "PNG"), *_SIGNED])
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage(_hint(head, suffix)) from None
+    if page:
+        image.seek(page)
+    _check_size(image)
+    values = deep_files.read_colour(image, file)
+    return _from_image(image, min_side) if values is None else values
+
+
+def _hint(head: bytes, suffix: str) -> str:
     if head[128:] == b"DICM":
         return _DICOM
     if head[4:11] in (b"ftyphei", b"ftypmif"):
         return _HEIC
     unknown = "it is not a PNG, JPEG, TIFF or other still image that Pillow decodes" if head else "the file is empty"
     return _HINTS.get(suffix, unknown)
+
+
+def _file_of(image: Image.Image) -> str | None:
+    """The file of an image that is opened but not yet decoded, from which it can be shrunk or read in full depth."""
+    if not (isinstance(image, ImageFile.ImageFile) and image.tile and os.path.isfile(image.filename or "")):
+        return None
+    return None if getattr(image, "is_animated", False) else os.fsdecode(image.filename)
+
+
+def _read(source: PathLike | IO[bytes] | Image.Image, name: str, min_side: int | None) -> Decoded:
+    try:
+        with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+            warnings.filterwarnings("ignore", module="PIL")  # of its own size limit, and of odd metadata
+            if isinstance(source, Image.Image):
+                _check_size(source)
+                return _from_image(source)
+            file = stack.enter_context(open(source, "rb")) if isinstance(source, (str, os.PathLike)) else source
+            return _from_file(file, os.path.splitext(name)[1].lower(), min_side)
+    except MemoryError as error:
+        raise MemoryError(f"There is not enough memory to decode {name}.") from error
+    except Image.DecompressionBombError:
+        reason = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down first"
+    except deep_files.SeveralPages:
+        reason = _PAGES
+    except UnreadableImage as error:
+        reason = str(error)
+    except Exception as error:  # each decoder fails in its own way
+        reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
+    raise UnreadableImage(f"Cannot read {name}: {reason}.")
+
+
+def decode(source: Source, min_side: int | None = None) -> Decoded:
+    """The upright picture in a file, a Pillow image or an array. A large JPEG may come smaller, down to `min_side`."""
+    source = _file_of(source) or source if isinstance(source, Image.Image) else source
+    name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
+    name = name or "a picture in memory"
+    picture = _from_array(source) if isinstance(source, np.ndarray) else _read(source, name, min_side)
+    if isinstance(picture, np.ndarray) and not np.isfinite(picture).all():
+        raise UnreadableImage(
+            f"Cannot read {name}: it has NaN or infinite pixels. Replace them, for example with np.nan_to_num."
+        )
+    return picture
+
+
+def shape_of(picture: Decoded) -> tuple[int, ...]:
+    """A decoded picture's height, width and channels, before any shrinking."""
+    if isinstance(picture, np.ndarray):
+        return picture.shape
+    return (*picture.info.get(_FULL_SIZE, picture.size[::-1]), len(picture.getbands()))

@@ -3,25 +3,13 @@
 It is written in `keras.ops` on a canvas of fixed size, so that `predict` and an exported graph share it.
 """
 
-import functools
-from typing import Any
-
-import numpy as np
 from keras import ops
 
-from keras_capsules._kernels import graphs
 from keras_capsules._utils.types import Tensor
 from keras_capsules.preprocessing import objects, planes, strokes
 from keras_capsules.spec import Crop
 
 CANVAS = 256
-
-
-def _extent(profile: Tensor) -> tuple[Tensor, Tensor]:
-    """The middle and the length of the stretch that holds the ink, but for specks."""
-    share = ops.cumsum(profile) / (ops.sum(profile) + 1e-6)
-    start, stop = (ops.sum(ops.cast(share < limit, "float32")) for limit in (0.005, 0.995))
-    return (start + stop + 1) / 2, stop + 1 - start
 
 
 def _sampler(middle: Tensor, span: Tensor, size: int) -> Tensor:
@@ -67,7 +55,7 @@ def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], crop: Crop) -> Te
     solid = crop.solid
     ink, faintest = (objects.find(canvas), 0.06) if solid else (strokes.find(planes.luma(canvas)), 0.4)
     mask = ops.cast(ink > faintest, "float32")
-    (row, height), (column, width) = _extent(ops.sum(mask, axis=1)), _extent(ops.sum(mask, axis=0))
+    (row, height), (column, width) = (planes.extent(ops.sum(mask, axis=axis)) for axis in (1, 0))
     if crop.keep_aspect:
         height = ops.maximum(height, width * aspect)
         width = height / aspect
@@ -80,14 +68,3 @@ def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], crop: Crop) -> Te
     # Fashion-MNIST's pictures were sharpened.
     glyph = _stretched(2 * glyph - _smoothed(glyph), 1.0) if solid else _bold(glyph)
     return 255 * (glyph if crop.ink == "light" else 1 - glyph)
-
-
-@functools.lru_cache(8)
-def _traced_fit(size: tuple[int, int], crop: Crop) -> Any:
-    return graphs.traced(lambda canvas, aspect: fit(canvas, aspect, size, crop))
-
-
-def fit_array(canvas: np.ndarray, aspect: float, size: tuple[int, int], crop: Crop) -> np.ndarray:
-    """`fit`, from and to NumPy."""
-    traced = _traced_fit(size, crop)
-    return ops.convert_to_numpy(traced(ops.array(canvas), ops.array(aspect, "float32")))

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 Levels = tuple[float, float]
+ROUNDING = 1e-3  # of an 8-bit level; a picture that is this near to whole levels has no more than 8 bits
 NEAR_ONE = 10  # floats up to this overshoot 1; they are no dark picture on a scale to 255
 
 
 def extremes(values: np.ndarray) -> Levels:
-    """The lowest and the highest finite value."""
-    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return float(values.min()), float(values.max())
 
 
 def white_level(brightest: float, floats: bool) -> float:
@@ -32,9 +31,7 @@ def of_set(pictures: Sequence[Levels], floats: bool) -> Levels:
     return black, black + span
 
 
-def to_bytes(values: np.ndarray, levels: Sequence[float] | None) -> np.ndarray:
-    """Deep values as 8-bit ones. Without `levels`, the picture is a set of its own."""
+def scaled(values: np.ndarray, levels: Levels | None) -> np.ndarray:
+    """Deep values as float32 from 0 to 255. Without `levels`, the picture is a set of its own."""
     black, white = levels or of_set([extremes(values)], values.dtype.kind == "f")
-    values = np.nan_to_num(values, posinf=white, neginf=black)
-    values = values - np.float32(black) if black else values
-    return np.rint(np.clip(values * np.float32(255 / (white - black)), 0, 255)).astype("uint8")
+    return np.clip((values - np.float32(black)) * np.float32(255 / (white - black)), 0, 255).astype("float32")

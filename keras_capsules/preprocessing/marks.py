@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 from keras import ops
 
-from keras_capsules._kernels import convolution
 from keras_capsules._utils.types import Tensor
 from keras_capsules.preprocessing import planes
 
@@ -40,13 +39,24 @@ def _doubled(maps: Tensor) -> Tensor:
     return ops.reshape(ops.concatenate([rows, rows], axis=-1), (-1, 2 * height, 2 * width, channels))
 
 
+def _conv(maps: Tensor, kernel: Tensor, stride: int) -> Tensor:
+    """A convolution with same padding, as one matrix product. Some CPUs' kernels for a single picture are very slow."""
+    size, window = maps.shape[1], kernel.shape[0]
+    margins = ((window - stride) // 2, (window - stride + 1) // 2)
+    padded = ops.pad(maps, ((0, 0), margins, margins, (0, 0)))
+    rows = ops.concatenate([padded[:, :, left : left + size : stride] for left in range(window)], axis=-1)
+    patches = ops.concatenate([rows[:, top : top + size : stride] for top in range(window)], axis=-1)
+    products = ops.matmul(ops.reshape(patches, (-1, patches.shape[-1])), ops.reshape(kernel, (-1, kernel.shape[-1])))
+    return ops.reshape(products, (-1, size // stride, size // stride, kernel.shape[-1]))
+
+
 def logits(pictures: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """For each pixel of `(batch, SIZE, SIZE)`, the log-odds that it is the character's."""
     parts = iter(zip(weights[::2], weights[1::2]))
 
     def conv(x: Tensor, stride: int = 1) -> Tensor:
         kernel, bias = next(parts)
-        return convolution.conv(x, kernel, (stride, stride), "same") + bias
+        return _conv(x, kernel, stride) + bias
 
     x, skips = pictures[..., None], []
     for _ in CHANNELS:

@@ -39,3 +39,10 @@ def dilated(grey: Tensor, window: int) -> Tensor:
 def median(values: Tensor) -> Tensor:
     values = ops.reshape(values, (-1,))
     return ops.min(ops.top_k(values, (values.shape[0] + 1) // 2)[0])
+
+
+def extent(profile: Tensor) -> tuple[Tensor, Tensor]:
+    """The middle and the length of the stretch that holds the ink, but for specks."""
+    share = ops.cumsum(profile) / (ops.sum(profile) + 1e-6)
+    start, stop = (ops.sum(ops.cast(share < limit, "float32")) for limit in (0.005, 0.995))
+    return (start + stop + 1) / 2, stop + 1 - start

@@ -1,37 +1,49 @@
 """How a picture becomes a model's input. Training, `evaluate` and `predict` all go through here."""
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
-from PIL import Image
 
-from keras_capsules._utils.types import PathLike
-from keras_capsules.preprocessing import glyphs
-from keras_capsules.preprocessing.decoding import decode, deep_values, flatten
+from keras_capsules._kernels import graphs
+from keras_capsules._utils import checks
+from keras_capsules._utils.types import Tensor
+from keras_capsules.preprocessing import glyphs, resizing
+from keras_capsules.preprocessing.decoding import Decoded, Source, decode, deep_values, to_pixels
 from keras_capsules.preprocessing.levels import extremes
-from keras_capsules.spec import Crop, ModelSpec, Preprocessing, spec_of
+from keras_capsules.preprocessing.table import STEPS
+from keras_capsules.spec import Crop, ModelSpec, Preprocessing, Step, spec_of
 
 LARGEST_SIDE = 64  # inferred sizes have at most this side's square of pixels
 SIZE_FOR_ANY = 224  # for a model that takes any size
-CROPS = {  # by the setting `prepare`
+CROPS = {
     "character": Crop("light", fill=0.8, always=True),
     "object": Crop("light", solid=True, fill=0.95, always=True),
 }
+PREPARE_CHOICES = ("stretch", "pad", *CROPS, *STEPS)  # of the setting `prepare`
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessor:
-    """The input that a model expects."""
+    """The input that a model expects, and how a picture becomes it. `serving/preparation.py` is its twin in exports.
+
+    A picture is decoded, put on the scale of 0 to 255, cropped to its subject or else fitted to the model's size,
+    passed through the optional steps, and scaled to the model's value range.
+    """
 
     shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
     preprocessing: Preprocessing = Preprocessing()
+
+    def __post_init__(self) -> None:
+        for step in self.preprocessing.steps:
+            checks.choice("A step of preparation", step.name, STEPS)
 
     @classmethod
     def of(cls, model: keras.Model | ModelSpec) -> "Preprocessor":
@@ -40,15 +52,25 @@ class Preprocessor:
         if spec.input_kind == "image":
             size = spec.preprocessing.size or (SIZE_FOR_ANY, SIZE_FOR_ANY)
             shape = (shape[0] or size[0], shape[1] or size[1], shape[2])
-        return cls(shape, spec.value_range or (0, 255), spec.preprocessing)
+        preprocessor = cls(shape, spec.value_range or (0, 255), spec.preprocessing)
+        return preprocessor.with_steps(fit="pad") if spec.equivariant else preprocessor
 
     def with_steps(self, **steps: Any) -> "Preprocessor":
         """A copy with other values for some fields of its `preprocessing`."""
         return dataclasses.replace(self, preprocessing=dataclasses.replace(self.preprocessing, **steps))
 
-    def cropping(self, subject: str) -> "Preprocessor":
+    def preparing(self, name: str) -> "Preprocessor":
+        """A copy that follows one of `PREPARE_CHOICES`."""
+        if name in ("stretch", "pad"):
+            return self.with_steps(fit=name)
         self.check_takes_pictures()
-        return self.with_steps(crop=CROPS[subject])
+        return self.with_steps(crop=CROPS[name]) if name in CROPS else self.with_steps(steps=(Step(name),))
+
+    cropping = preparing
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.shape[0], self.shape[1]
 
     @property
     def crops_all(self) -> bool:
@@ -65,15 +87,29 @@ class Preprocessor:
                 f"Image files are grey or RGB, but the model's input has the shape {self.shape}. Give it arrays."
             )
 
-    def decoded(self, picture: Any) -> Image.Image | np.ndarray:
+    def decoded(self, source: Source) -> Decoded:
         """A file, a Pillow image or an array, upright and with all its bits."""
         self.check_takes_pictures()
-        return decode(picture, least=max(512, 4 * self.shape[0], 4 * self.shape[1]))
+        return decode(source, min_side=max(512, 4 * max(self.size)))
 
-    def fitted(self, decoded: Image.Image | np.ndarray, crop: bool = True) -> np.ndarray:
-        """A decoded picture as `uint8` pixels of the model's shape."""
-        height, width, channels = self.shape
-        scale, values = self.preprocessing.levels, deep_values(decoded)
+    def pixels(self, source: Source) -> np.ndarray:
+        """A file, a Pillow image or an array in the model's shape, from 0 to 255: uint8, or float32 if it is deep."""
+        return self.fitted(self.decoded(source))
+
+    def fitted(self, picture: Decoded, crop: bool = True) -> np.ndarray:
+        """`pixels` for a picture that is decoded already."""
+        self._warn_of_clipping(picture)
+        pixels = to_pixels(picture, self.preprocessing.levels)
+        if (crop or self.crops_all) and self.preprocessing.crop:
+            result = self._cropped(pixels, self.preprocessing.crop)
+        else:
+            result = resizing.to_grey(pixels) if self.shape[2] == 1 else pixels
+            result = resizing.fit(result, self.size, self.preprocessing.fit)
+        result = result if result.shape == self.shape else result.repeat(self.shape[2], axis=2)
+        return _computed(self, Preprocessor.apply_steps, pixels.dtype, result) if self.preprocessing.steps else result
+
+    def _warn_of_clipping(self, picture: Decoded) -> None:
+        scale, values = self.preprocessing.levels, deep_values(picture)
         if scale and values is not None:
             (low, high), margin = extremes(values), (scale[1] - scale[0]) / 4
             if low < scale[0] - margin or high > scale[1] + margin:
@@ -82,40 +118,68 @@ class Preprocessor:
                     "training images, and are clipped to it.",
                     stacklevel=1,
                 )
-        image = flatten(decoded, scale)
-        if (crop or self.crops_all) and self.preprocessing.crop:
-            image = self._glyph(image, self.preprocessing.crop)
-        image = image.convert("L" if channels == 1 else "RGB")
-        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(self.shape)
 
-    def pixels(self, picture: Any) -> np.ndarray:
-        """A file, a Pillow image or an array as `uint8` pixels of the model's shape."""
-        return self.fitted(self.decoded(picture))
+    def _cropped(self, pixels: np.ndarray, crop: Crop) -> np.ndarray:
+        if pixels.shape[:2] == self.size:
+            grey = resizing.to_grey(pixels)
+            if glyphs.is_ready(ops.array(grey[..., 0].astype("float32")), crop):
+                return grey
+        canvas = resizing.stretch(pixels.astype("float32"), (glyphs.CANVAS, glyphs.CANVAS))
+        canvas, aspect = canvas.repeat(3 // canvas.shape[2], axis=2), pixels.shape[1] / pixels.shape[0]
+        return _computed(self, Preprocessor.subject, pixels.dtype, canvas, aspect)
 
-    def _glyph(self, image: Image.Image, crop: Crop) -> Image.Image:
-        size, grey = (self.shape[0], self.shape[1]), image.convert("L")
-        if grey.size == size[::-1] and glyphs.is_ready(ops.array(np.asarray(grey, "float32")), crop):
-            return grey
-        bands = (band.convert("F") for band in image.convert("RGB").split())
-        canvas = np.dstack([np.asarray(band.resize((glyphs.CANVAS,) * 2, Image.Resampling.BILINEAR)) for band in bands])
-        glyph = glyphs.fit_array(canvas, grey.width / grey.height, size, crop)
-        return Image.fromarray(np.rint(glyph).astype("uint8"))
+    def subject(self, canvas: Tensor, aspect: Tensor) -> Tensor:
+        """The character or object in a picture, in grey at the model's size. `glyphs.fit` explains the arguments."""
+        crop = self.preprocessing.crop
+        assert crop is not None
+        if self.preprocessing.fit == "pad":  # nothing is stretched, not even to fill an input that is not square
+            crop, aspect = dataclasses.replace(crop, keep_aspect=True), aspect * (self.shape[0] / self.shape[1])
+        return glyphs.fit(canvas, aspect, self.size, crop)[..., None]
+
+    def apply_steps(self, image: Tensor) -> Tensor:
+        """The optional steps, on float32 pixels of the model's shape."""
+        for step in self.preprocessing.steps:
+            image = ops.clip(STEPS[step.name](image, **dict(step.options)), 0, 255)
+        return image
 
     def scale(self, pixels: np.ndarray) -> np.ndarray:
-        """8-bit pixels as float32 in the model's value range."""
+        """Pixels from 0 to 255 as float32 in the model's value range."""
         low, high = self.value_range
         return pixels.astype("float32") * np.float32((high - low) / 255) + np.float32(low)
 
     def picture(self, inputs: np.ndarray) -> np.ndarray:
-        """The reverse of `scale`."""
+        """The reverse of `scale`, in 8 bits."""
         low, high = self.value_range
         return np.rint(np.clip((inputs - low) / (high - low), 0, 1) * 255).astype("uint8")
 
 
-def read_images(paths: Iterable[PathLike], model: Any) -> np.ndarray:
+@functools.lru_cache(8)
+def _traced(preprocessor: Preprocessor, method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return graphs.traced(lambda *tensors: method(preprocessor, *tensors))
+
+
+def _computed(
+    preprocessor: Preprocessor, method: Callable[..., Tensor], dtype: np.dtype, *arguments: np.ndarray | float
+) -> np.ndarray:
+    """A method on tensors, from and to NumPy."""
+    tensors = (ops.array(np.asarray(argument, "float32")) for argument in arguments)
+    pixels = ops.convert_to_numpy(_traced(preprocessor, method)(*tensors))
+    return np.rint(pixels).astype(dtype) if dtype == np.uint8 else pixels
+
+
+def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.ndarray:
     """Image files as a batch for `model.predict`: upright, in its size, channels and value range.
 
-    Pictures are stretched to the model's size. For one character or object, `model.preparation` can ask for more:
+    The dictionary `model.preparation` says how. These keys hold for any picture:
+
+    - `fit`: `"stretch"` it to the model's size (the default), or `"pad"` it with its border's colour, which keeps
+      its proportions. A `RotCapsNet` always pads.
+    - `levels`: the values of black and white in deep and float images. Training sets them from the data; a model
+      without them scales each such image by its own brightest pixel.
+    - `steps`: a list of further steps, applied at the model's size. Each is a name, such as `"autocontrast"`, or a
+      dictionary of its `"name"` and its options.
+
+    With `ink`, the picture is cropped to its one character or object:
 
     - `ink`: `"light"` or `"dark"`, the strokes' colour in the training data. The paper is levelled, specks
       and lines are removed, the contrast is stretched, and the picture cropped to the strokes.
@@ -124,9 +188,6 @@ def read_images(paths: Iterable[PathLike], model: Any) -> np.ndarray:
     - `keep_aspect`: whether the strokes keep their proportions (True).
     - `centre`: `"box"` (the default), or `"mass"` as in MNIST.
     - `always`: whether even a picture that has the model's size and paper is cropped (False).
-
-    Its `levels` are the values of black and white in deep and float images. Training sets them from the data;
-    a model without them scales each such image by its own brightest pixel.
     """
     preprocessor = Preprocessor.of(model)
     return preprocessor.scale(np.stack([preprocessor.pixels(path) for path in paths]))

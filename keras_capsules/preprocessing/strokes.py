@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.preprocessing import marks, planes
+from keras_capsules.preprocessing import continuity, marks, planes
 
 COARSE = 64
 LEAST_CONTRAST = 8.0  # grey levels; anything fainter is the paper's own
@@ -29,5 +29,5 @@ def find(grey: Tensor) -> Tensor:
     window = COARSE // 3  # wider than any stroke, which an opening therefore removes
     paper = planes.dilated(-planes.dilated(-planes.resize(grey, COARSE), window), window)
     ink = _above_median(grey - planes.resize(paper, size))
-    ink = ink * marks.character(_above_median(grey), ink)
+    ink = ink * continuity.with_attached_strokes(marks.character(_above_median(grey), ink), ink)
     return ops.clip((ink / ops.maximum(ops.max(ink), LEAST_CONTRAST) - 0.15) / 0.55, 0, 1)

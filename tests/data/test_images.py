@@ -1,15 +1,13 @@
-import io
-
+import imagecodecs
 import numpy as np
 import pytest
-from helpers import needs_tensorflow, save_picture, small_model
+import tifffile
+from helpers import save_picture, small_model
 from pictures import COLOUR, GREY, encoded, forms, png_claiming
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import keras_capsules as kc
 from keras_capsules.data import survey
-from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.spec import Preprocessing
 
 
 @pytest.mark.parametrize("pixels", [GREY, COLOUR], ids=["grey", "colour"])
@@ -94,21 +92,21 @@ def test_a_set_of_deep_images_has_one_scale(tops, dtype, low, levels, tmp_path):
     data = kc.data.load(tmp_path)
     assert data.preparation == {"levels": levels}
     expected = (np.stack(pictures) - levels[0]) / np.ptp(levels) * 255
-    np.testing.assert_allclose(data.train.inputs()[..., 0], expected, atol=0.501)
+    np.testing.assert_allclose(data.train.inputs()[..., 0], expected, atol=1e-3)
 
 
 def test_a_model_reads_deep_images_on_the_scale_that_it_stores(tmp_path):
     files = scans(tmp_path, [ramp(200, "uint16"), ramp(4000, "uint16"), ramp(60000, "uint16")])
     model = small_model(2, preparation={"levels": [0, 4095]})
-    assert kc.data.read_images(files[:2], model).max(axis=(1, 2, 3)).tolist() == [12, 249]
+    assert kc.data.read_images(files[:2], model).max(axis=(1, 2, 3)).round().tolist() == [12, 249]
     with pytest.warns(UserWarning, match="far outside 0 to 4095"):
-        assert kc.data.load(tmp_path, model).train.inputs().max(axis=(1, 2, 3)).tolist() == [12, 249, 255]
+        assert kc.data.load(tmp_path, model).train.inputs().max(axis=(1, 2, 3)).round().tolist() == [12, 249, 255]
 
 
 def test_a_model_without_a_scale_scales_each_image_and_floats_may_overshoot(tmp_path):
     pictures = [ramp(200, "uint16"), ramp(4000, "uint16"), ramp(1.02, "float32"), ramp(40, "float32")]
     files, model = scans(tmp_path, pictures), small_model(2)
-    assert kc.data.read_images(files, model).max(axis=(1, 2, 3)).tolist() == [200, 249, 255, 40]
+    assert kc.data.read_images(files, model).max(axis=(1, 2, 3)).round().tolist() == [200, 249, 255, 40]
     with pytest.warns(UserWarning, match="not scaled alike"):
         kc.data.load(tmp_path, model)
 
@@ -117,12 +115,70 @@ def test_deep_arrays_give_their_scale_to_files():
     assert kc.data.load((np.stack([ramp(4000, "uint16")] * 2), [0, 1])).preparation == {"levels": [0, 4095]}
 
 
-@needs_tensorflow
-@pytest.mark.parametrize("levels", [[0, 8191], [-1000, 3095]])
-def test_a_server_takes_the_stored_scale(levels):
-    from keras_capsules.serving import decoding
+DEEP = np.random.default_rng(0).integers(0, 4096, (20, 20, 3), "uint16")
+WITH_ALPHA = np.dstack([DEEP, np.full((20, 20), 65535, "uint16")])
+DEEP_COLOUR = {
+    "rgb.png": lambda path: path.write_bytes(imagecodecs.png_encode(DEEP)),
+    "rgba.png": lambda path: path.write_bytes(imagecodecs.png_encode(WITH_ALPHA)),
+    "rgb.jp2": lambda path: path.write_bytes(imagecodecs.jpeg2k_encode(DEEP, reversible=True)),
+    "rgb.ppm": lambda path: path.write_bytes(b"P6 20 20 4095\n" + DEEP.astype(">u2").tobytes()),
+    "lzw.tif": lambda path: tifffile.imwrite(path, DEEP, compression="lzw", byteorder=">"),
+    "rgba.tif": lambda path: tifffile.imwrite(path, WITH_ALPHA),
+    "planes.tif": lambda path: tifffile.imwrite(path, DEEP.transpose(2, 0, 1), photometric="rgb", planarconfig=2),
+    "float.tif": lambda path: tifffile.imwrite(path, DEEP / np.float32(4095), photometric="rgb"),
+    "turned.tif": lambda path: tifffile.imwrite(path, np.rot90(DEEP), extratags=[(274, "H", 1, 6)]),
+}
 
-    preprocessor = Preprocessor((20, 20, 1), preprocessing=Preprocessing.from_dict({"levels": levels}))
-    for top in (200, 3500):
-        content = encoded(Image.fromarray(ramp(top, "uint16")), "PNG")
-        np.testing.assert_array_equal(decoding.pixels(content, preprocessor), preprocessor.pixels(io.BytesIO(content)))
+
+@pytest.mark.parametrize("name", DEEP_COLOUR)
+def test_deep_colour_keeps_its_depth(name, tmp_path):
+    (tmp_path / "a").mkdir()
+    DEEP_COLOUR[name](path := tmp_path / "a" / name)
+    np.testing.assert_allclose(kc.data.load(tmp_path).train.inputs()[0], DEEP * (255 / 4095), atol=1e-3)
+    np.testing.assert_allclose(
+        kc.data.read_images([path], kc.ModelSpec(DEEP.shape, 2))[0], DEEP * (255 / 4095), atol=1e-3
+    )
+
+
+def test_a_set_may_mix_depths(tmp_path):
+    scans(tmp_path, pictures := [ramp(255, "uint8"), ramp(4095, "uint16"), ramp(99, "uint8")])
+    expected = [pictures[0], pictures[1] * (255 / 4095), pictures[2]]
+    np.testing.assert_allclose(kc.data.load(tmp_path).train.inputs()[..., 0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_picture_with_a_pixel_that_is_no_number_is_refused(value, tmp_path):
+    picture = ramp(1, "float32")
+    picture[3, 4] = value
+    for source in (picture, Image.fromarray(picture), save_picture(picture, tmp_path / "a.tif")):
+        with pytest.raises(ValueError, match="NaN or infinite"):
+            kc.data.read_images([source], kc.ModelSpec((20, 20, 1), 2))
+
+
+def tiff(path, *sizes):
+    """Each page's shade is its height."""
+    first, *rest = (Image.new("L", size, size[1]) for size in sizes)
+    first.save(path, save_all=True, append_images=rest)
+    return path
+
+
+@pytest.mark.parametrize("sizes", [[(90, 80)] * 2, [(90, 80), (45, 40), (80, 90)], [(90, 80), (88, 40)]])
+def test_a_tiff_of_several_pages_is_refused(sizes, tmp_path):
+    with pytest.raises(ValueError, match="a.tif.*several pages"):
+        kc.data.read_images([tiff(tmp_path / "a.tif", *sizes)], kc.ModelSpec((8, 8, 1), 2))
+
+
+@pytest.mark.parametrize("sizes", [[(91, 80), (45, 40), (22, 20)], [(90, 80), (16, 16)], [(16, 16), (90, 80)]])
+def test_thumbnails_and_pyramids_are_no_pages(sizes, tmp_path):
+    assert (kc.data.read_images([tiff(tmp_path / "a.tif", *sizes)], kc.ModelSpec((8, 8, 1), 2)) == 80).all()
+
+
+@pytest.mark.parametrize(("ink", "background"), [("white", 0), ("ivory", 0), ("black", 255), ("yellow", 255)])
+@pytest.mark.parametrize("form", ["file", "palette", "array", "deep"])
+def test_ink_on_a_transparent_canvas_is_seen(ink, background, form, tmp_path):
+    ImageDraw.Draw(canvas := Image.new("RGBA", (20, 20))).rectangle((8, 4, 12, 16), ink)
+    canvas.save(tmp_path / "file.png")
+    canvas.quantize(2).save(tmp_path / "palette.png")
+    arrays = {"array": np.asarray(canvas), "deep": np.asarray(canvas) * np.uint16(257)}
+    [read] = kc.data.read_images([arrays.get(form, tmp_path / f"{form}.png")], kc.ModelSpec((20, 20, 3), 2))
+    assert (read[0] == background).all() and tuple(read[10, 10]) == canvas.getpixel((10, 10))[:3]

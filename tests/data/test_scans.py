@@ -1,8 +1,9 @@
-"""Characters in a form's cells. The pictures here are drawn otherwise than those that taught `data/marks.py`."""
+"""Characters in a form's cells. They are drawn otherwise than those that taught `preprocessing/marks.py`."""
 
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import keras_capsules as kc
 from keras_capsules.models.pretrained import resolve
-from keras_capsules.preprocessing import glyphs
+from keras_capsules.preprocessing import continuity, strokes
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import Preprocessing
 
@@ -59,9 +60,21 @@ def test_digits_are_read_among_marks(mark, shared):
 )
 def test_a_characters_own_straight_lines_and_dots_stay(lines):
     box, speck = (5, 5, 95, 5, 95, 95, 5, 95, 5, 5), (88, 88, 90, 88)
-    ink = glyphs.strokes.find(np.asarray(drawing(*lines, box, speck, width=4).resize((256, 256)), "float32"))
-    own = np.asarray(drawing(*lines, width=4).resize((256, 256)), "float32")
-    assert np.asarray(ink)[own < 60].min() > 0.3 and np.asarray(ink)[own > 228].max() < 0.3
+    ink = strokes.find(np.asarray(drawing(*lines, box, speck, width=4).resize((256, 256)), "float32"))
+    clean = np.asarray(drawing(*lines, width=4).resize((256, 256)), "float32")
+    assert np.asarray(ink)[clean < 60].min() > 0.3 and np.asarray(ink)[clean > 228].max() < 0.3
+
+
+def test_the_straight_foot_of_a_real_2_is_no_underline():
+    assert [row["label"] for row in kc.predict("capsnext_mnist", Path(__file__).with_name("twos"))] == ["2"] * 3
+
+
+@pytest.mark.parametrize(("line", "is_kept"), [((100, 170, 210, 170), True), ((20, 170, 230, 170), False)])
+def test_touching_ink_is_a_line_only_if_it_passes_the_character_on_both_sides(line, is_kept):
+    hook = (100, 70, 150, 70, 100, 170)
+    kept = (np.asarray(drawing(hook, size=(256, 256), width=20)) < 100).astype("float32")
+    ink = 230 - np.asarray(drawing(hook, line, size=(256, 256), width=8), "float32")
+    assert (float(continuity.with_attached_strokes(kept, ink)[170, 190]) > 0.5) == is_kept
 
 
 def test_a_small_character_is_found_and_an_empty_cell_is_blank():
