@@ -132,9 +132,7 @@ class CapsuleModel(keras.Model, HasSpec):
         super().set_weights(weights)
 
     def predict_step(self, *args: Any) -> Any:
-        if not convolution.falls_back():
-            return super().predict_step(*args)
-        return convolution.never_alone(super().predict_step, keras.utils.unpack_x_y_sample_weight(args[0])[0])
+        return convolution.pad_single_batch(super().predict_step, keras.utils.unpack_x_y_sample_weight(args[0])[0])
 
     def compute_loss(
         self,

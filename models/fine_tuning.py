@@ -29,7 +29,7 @@ def _class_layer(model: CapsuleModel) -> keras.Layer:
     )
 
 
-def _for_classes(model: CapsuleModel, count: int, names: list[str] | None = None) -> CapsuleModel:
+def _for_classes(model: CapsuleModel, count: int, multi_label: bool = False) -> CapsuleModel:
     """The same graph for `count` classes, with fresh weights that all train."""
     counter, head = _class_layer(model), anatomy.head_of(model)
     fixed = {layer.name for layer in walk(model)[:4] if mixes_channels(layer)}
@@ -39,11 +39,13 @@ def _for_classes(model: CapsuleModel, count: int, names: list[str] | None = None
         if "trainable" in config and config["name"] not in fixed:
             config["trainable"] = True
         if config.get("name") == model.name and "spec" in config:
-            config["spec"] |= {"class_names": names, "calibration": None}
+            config["spec"] |= {"class_names": None, "calibration": None}
         if (part["class_name"], config.get("name")) == (type(counter).__name__, counter.name):
             config[next(key for key in ("num_classes", "num_capsules", "num_features", "units") if key in config)] = (
                 count
             )
+            if config.get("activation") in ("softmax", "sigmoid") and multi_label != model.multi_label:
+                config["activation"] = "sigmoid" if multi_label else "softmax"
         if "layers" not in config:  # a layer is built again for its new input
             part.pop("build_config", None)
         if (
@@ -73,24 +75,30 @@ def _with_known_classes(new: np.ndarray, old: np.ndarray, axis: int, count: int,
     return np.moveaxis(new, 0, axis)
 
 
-def with_classes(model: CapsuleModel, classes: int | Sequence[str], freeze: bool = False) -> CapsuleModel:
+def with_classes(
+    model: CapsuleModel, classes: int | Sequence[str], freeze: bool = False, *, multi_label: bool | None = None
+) -> CapsuleModel:
     """A copy of `model` for other classes, with every weight that does not depend on the classes.
 
-    A class whose name the model knows keeps its capsule too, so adding a class forgets none.
+    A class whose name the model knows keeps its capsule too, so adding a class forgets none. Classes without names
+    go by their numbers.
 
     Args:
         model: A trained model.
         classes: The new class names, or their number.
         freeze: Train only the layers whose weights depend on the classes.
+        multi_label: Whether an input can belong to several of them; by default as before.
     """
     names = [str(name) for name in classes] if hasattr(classes, "__len__") else None  # type: ignore[union-attr]
     count = checks.whole("The number of classes", classes if names is None else len(names))
     if not isinstance(model, CapsuleModel):
         raise ValueError(f"with_classes takes a CapsuleModel, but {model.name!r} is a {type(model).__name__}.")
-    old_names = {name: index for index, name in enumerate(model.class_names or ())}
-    known = {index: old_names[name] for index, name in enumerate(names or ()) if name in old_names}
+    old_names = {name: index for index, name in enumerate(model.spec.labels)}
+    known = {index: old_names[name] for index, name in enumerate(names or map(str, range(count))) if name in old_names}
 
-    copy = _for_classes(model, count, names)
+    multi_label = model.multi_label if multi_label is None else multi_label
+    copy = _for_classes(model, count, multi_label)
+    copy.class_names, copy.multi_label = names, multi_label
     # A weight depends on the classes along the axis that grows with them.
     other = model if count != model.output_shape[-1] else _for_classes(model, count + 1)
     values, dependent = [], set()

@@ -10,7 +10,12 @@ class Architecture(NamedTuple):
     module: str  # in this package
     builder: str  # its function `(input_shape, num_classes, *, value_range, class_names, **settings)`
     settings: tuple[str, ...] = CAPSULES  # those that the builder takes
-    loss: str = "margin"  # the default
+    loss: str = "margin"  # this and the next four are the defaults of those settings
+    width: float = 0.25
+    learning_rate: float = 0.002  # under the cosine schedule; half of it under the others
+    muon: bool = False
+    prepare: str = "stretch"
+    score_kind: str = "lengths"  # as in its spec
     smallest: int = 1  # side of an image
     takes_multi_label: bool = False  # the builder needs to be told of inputs with several labels
 
@@ -19,10 +24,12 @@ ARCHITECTURES = {
     "capsnet": Architecture("capsnet", "CapsNet", smallest=17),
     "deepcaps": Architecture("deepcaps", "DeepCaps"),
     "dl_capsnet": Architecture("dl_capsnet", "DLCapsNet"),
-    "feature_capsnet": Architecture("feature_capsnet", "FeatureCapsNet", (*CAPSULES, "num_features"), smallest=17),
-    "cnn": Architecture("cnn", "CNN", SIZE, "cross_entropy", takes_multi_label=True),
+    "feature_capsnet": Architecture(
+        "feature_capsnet", "FeatureCapsNet", (*CAPSULES, "num_features"), score_kind="probabilities", smallest=17
+    ),
+    "cnn": Architecture("cnn", "CNN", SIZE, "cross_entropy", score_kind="probabilities", takes_multi_label=True),
     "capsnext": Architecture("capsnext", "CapsNeXt", loss="cross_entropy"),
-    "rot_capsnet": Architecture("rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy"),
+    "rot_capsnet": Architecture("rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy", prepare="pad"),
     "efficient_capsnet": Architecture("efficient_capsnet", "EfficientCapsNet", smallest=11),
     "matrix_capsnet": Architecture("matrix_capsnet", "MatrixCapsNet", loss="spread", smallest=13),
 }

@@ -9,27 +9,31 @@ import pytest
 from helpers import ROOT, numpy
 
 import keras_capsules as kc
+from keras_capsules.models.table import ARCHITECTURES
 
-STORED = ROOT / "tests" / "stored" / "format-1"
+STORED = ROOT / "tests" / "stored"
+FORMATS = pytest.mark.parametrize("folder", sorted(path.name for path in STORED.glob("format-*")))
 
 
+@FORMATS
 @pytest.mark.parametrize("name", ["deepcaps", "dl_capsnet", "ensemble", "capsule_head"])
-def test_models(name):
-    model, saved = keras.saving.load_model(STORED / f"{name}.keras"), np.load(STORED / "outputs.npz")
+def test_models(folder, name):
+    model, saved = keras.saving.load_model(STORED / folder / f"{name}.keras"), np.load(STORED / folder / "outputs.npz")
     np.testing.assert_allclose(numpy(model(saved["x"])), saved[name], atol=1e-5)
-    assert model.class_names == ["a", "b"]
+    assert model.class_names == ["a", "b"] and model.spec.architecture == (name if name in ARCHITECTURES else None)
 
 
-def test_a_run_folder_and_its_recipe_go_on(tmp_path):
-    run = shutil.copytree(STORED / "run", tmp_path / "run")
+@FORMATS
+def test_a_run_folder_and_its_recipe_go_on(folder, tmp_path):
+    run = shutil.copytree(STORED / folder / "run", tmp_path / "run")
     before = json.loads((run / "metrics.json").read_text())
     again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
     assert again.metrics.pop("epochs") == before.pop("epochs") and again.metrics == pytest.approx(before, abs=1e-5)
-    longer = kc.training.train(run / "recipe.toml", out_dir=run, epochs=(1, 2), verbose=False)
+    longer = kc.training.train(out_dir=run, epochs=(1, 2), verbose=False)
     assert longer.history[:2] == again.history and len(longer.history) == 3
 
 
 def test_a_run_from_before_a_setting_is_not_continued_with_it(tmp_path):
-    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    run = shutil.copytree(STORED / "format-1" / "run", tmp_path / "run")
     with pytest.raises(ValueError, match="muon False, not True"):
         kc.training.train(run / "recipe.toml", out_dir=run, muon=True, verbose=False)

@@ -4,6 +4,7 @@ keras-capsules train --recipe NAME [--data SOURCE] --out RUN
 python tools/add_to_zoo.py NAME RUN
 """
 
+import csv
 import hashlib
 import json
 import sys
@@ -83,19 +84,20 @@ def add(name: str, run: Path) -> None:
     metrics = json.loads((run / "metrics.json").read_text("utf-8"))
     recipe = tomllib.loads((run / "recipe.toml").read_text("utf-8"))
     source = recipe.pop("data")  # a path on the machine that trained it
-    trained = (run / "splits.csv").read_text("utf-8").count(",train\n")
+    with (run / "splits.csv").open(encoding="utf-8", newline="") as file:
+        trained = sum(row["split"] == "train" for row in csv.DictReader(file))
 
     model, path = resolve(run), FOLDER / f"{name}.keras"
     model.name = name
     model.preparation.update(preparation)
     round_weights(model)
-    kc.calibrate(model, source, validation_fraction=recipe["validation_fraction"])
+    kc.calibrate(model, source)
     save_deflated(model, path)
     entry = {
         "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
         "bytes": path.stat().st_size,
         "parameters": model.count_params(),
-        "test_accuracy": round(kc.evaluate(path, source)["accuracy"], 6),
+        "test_accuracy": round(kc.evaluate(path, source, include_training=recipe["keep_copies"])["accuracy"], 6),
         "paper": PAPERS.get(name),
         "data": title,
         "images": f"{trained:,} / {metrics['val_count']:,} / {metrics['test_count']:,}",

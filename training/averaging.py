@@ -14,7 +14,8 @@ INPUTS = 512  # from which the statistics are measured
 
 def averages(model: keras.Model) -> list[np.ndarray] | None:
     """The model's weights with its optimizer's averages in their places, or None if it keeps none."""
-    if not getattr(model.optimizer, "inner_optimizer", model.optimizer).use_ema:
+    is_scaled = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+    if not (model.optimizer.inner_optimizer if is_scaled else model.optimizer).use_ema:
         return None
     current = model.get_weights()
     model.optimizer.finalize_variable_values(model.trainable_weights)

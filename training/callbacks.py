@@ -3,90 +3,26 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
-from scipy import special
 from tqdm import tqdm
 
-from keras_capsules._utils import outputs
 from keras_capsules._utils.log import note
-from keras_capsules.data import Split
-from keras_capsules.evaluation import metrics
-from keras_capsules.inference import calibration, scoring
-from keras_capsules.losses import LengthCrossEntropy, MarginLoss, SpreadLoss
-from keras_capsules.models.copying import load_weights, save_model
-from keras_capsules.spec import spec_of
-from keras_capsules.training import averaging, feed
-from keras_capsules.training.devices import Replicas
-from keras_capsules.training.run_folder import Checkpoint, RunFolder
+from keras_capsules.data.splits import spread
+from keras_capsules.training import feed
+from keras_capsules.training.checkpoints import Checkpoint
+from keras_capsules.training.evaluator import SUMMARY, Evaluator
 
-Logs = Any
-SUMMARY = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
-
-
-class Evaluator:
-    """Scores and saves weights in an uncompiled float32 copy of the model, on one device."""
-
-    def __init__(
-        self, copy: keras.Model, replicas: Replicas, loss: keras.losses.Loss, train: Split, batch_size: Any
-    ) -> None:
-        self._copy, self._replicas, self._loss = copy, replicas, loss
-        self._train, self._batch_size = train, batch_size
-
-    def _with(self, weights: list[np.ndarray], function: Callable[..., Any], *args: Any) -> Any:
-        self._replicas.alone(load_weights, self._copy, weights)
-        return self._replicas.alone(function, self._copy, *args)
-
-    def weights(self, model: keras.Model) -> list[np.ndarray]:
-        """Those that are validated, kept and saved: the optimizer's averages if it has any, or else the model's."""
-        if (averages := averaging.averages(model)) is None:
-            return model.get_weights()
-        return self._with(averages, averaging.renormalized, self._train, self._batch_size)
-
-    def save(self, weights: list[np.ndarray], folder: RunFolder, calibrated: dict[str, Any] | None = None) -> None:
-        def write(model: keras.Model, path: Path) -> None:
-            if calibrated:
-                model.calibration = calibrated
-            save_model(model, path)
-
-        if folder.path:
-            self._with(weights, write, folder.path / "model.keras")
-
-    def calibration(self, weights: list[np.ndarray], validation: Any) -> dict[str, Any] | None:
-        return self._with(weights, calibration.on_split, validation)
-
-    def scores(self, weights: list[np.ndarray], data: Any) -> dict[str, Any]:
-        return self._with(weights, score, data, self._loss)
-
-
-def score(model: keras.Model, data: Any, trained_with: keras.losses.Loss | None) -> dict[str, Any]:
-    """The summary, a loss that is the same in both phases, and that loss's floor for a blind model."""
-    labels, scores = feed.labels_and_scores(model, data, spec_of(model).multi_label)
-    if not np.isfinite(scores).all():
-        return {"loss": math.nan}
-    present = scoring.presence(labels, scores.shape[1])
-    shares = present.mean(axis=0)
-    if isinstance(trained_with, LengthCrossEntropy):  # it leaves wrong classes long, so their margins say nothing
-        smoothing = trained_with.label_smoothing
-        loss, blind = trained_with, float(special.entr((1 - smoothing) * shares + smoothing / len(shares)).sum())
-    elif isinstance(trained_with, SpreadLoss):  # the best constant answer is close to equal scores
-        loss, blind = trained_with, 0.81 * (len(shares) - 1)
-    else:
-        loss, blind = MarginLoss(), metrics.blind_loss(shares)
-    value = float(ops.mean(loss.call(ops.array(present.astype("float32")), ops.array(scores))))
-    summary = metrics.summary(labels, scores, spec_of(model).class_names, getattr(data, "labels_per_input", None))
-    return summary | {"loss": value, "blind_loss": blind}
+Logs = Any  # Keras passes a dictionary, and declares None
 
 
 class Validation(keras.callbacks.Callback):
     """Puts the validation scores into the logs, ahead of the user's callbacks, and watches for failure."""
 
-    def __init__(self, evaluator: Evaluator, data: Any, last_epoch: int) -> None:
+    def __init__(self, evaluator: Evaluator, data: feed.TrainingData, last_epoch: int) -> None:
         super().__init__()
         self._evaluator, self._data, self._last_epoch = evaluator, data, last_epoch
         self._steps, self._warned = 0, False
@@ -98,16 +34,19 @@ class Validation(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         weights = self._evaluator.weights(self.model)
+        validation = self._data.validation
         finite = math.isfinite(logs["loss"]) and all(np.isfinite(weight).all() for weight in weights)
-        scores = self._evaluator.scores(weights, self._data) if finite and self._data else {}
+        scores = self._evaluator.scores(weights, validation) if finite and validation else {}
         if not finite or math.isnan(scores.get("loss", 0)):
             raise FloatingPointError(f"The loss became NaN in epoch {epoch + 1}, so training stopped.")
         logs.update({f"val_{key}": scores[key] for key in ("loss", *SUMMARY) if scores.get(key) is not None})
         due = epoch + 1 == self._last_epoch or epoch >= 2 and self._steps >= 300
+        if not validation and epoch + 1 == self._last_epoch:
+            scores = self._evaluator.scores(weights, self._data.example.take(spread(self._data.example, 500)))
         if scores and due and not self._warned and _ignores_input(scores):
             self._warned = True
             warnings.warn(
-                f"The model seems to ignore its input: its validation loss is {scores['loss']:.3f}, and a constant "
+                f"The model seems to ignore its input: its loss is {scores['loss']:.3f}, and a constant "
                 f"answer reaches {scores['blind_loss']:.3f}. Likely causes: too few steps so far, labels that do not "
                 "match the images, images that are blank or too small, or too high a learning rate. With rare "
                 "classes, try balanced class weights. --show-input saves what the model sees.",
@@ -129,15 +68,9 @@ def _ignores_input(scores: dict[str, Any]) -> bool:
 class Checkpointing(keras.callbacks.Callback):
     """Ends each epoch: extends the history, keeps the best weights, and writes the checkpoint."""
 
-    def __init__(self, state: Checkpoint, phase: str, monitor: str, evaluator: Evaluator, folder: RunFolder) -> None:
+    def __init__(self, state: Checkpoint, phase: str, monitor: str, evaluator: Evaluator) -> None:
         super().__init__()
-        self._state, self._phase, self._monitor, self._evaluator, self._folder = (
-            state,
-            phase,
-            monitor,
-            evaluator,
-            folder,
-        )
+        self._state, self._phase, self._monitor, self._evaluator = state, phase, monitor, evaluator
 
     def _rank(self, row: dict[str, Any]) -> tuple[float, float]:
         """Ties, which small validation sets often give, go to the lower loss."""
@@ -159,26 +92,15 @@ class Checkpointing(keras.callbacks.Callback):
             state.best, state.best_epoch = self._evaluator.weights(self.model), epoch + 1
         state.stopped = bool(self.model.stop_training)
         state.variables = [variable.numpy() for variable in training_variables(self.model)]
-        self._folder.save(self._phase, state)
+        self._evaluator.folder.save(self._phase, state)
         if improved:
-            self._evaluator.save(state.best, self._folder)
-        write_history(state, self._folder)
+            self._evaluator.save(state.best)
+        self._evaluator.write_history(state)
 
 
 def training_variables(model: keras.Model) -> list[keras.Variable]:
     """Weights, random generators' states, and the optimizer's state."""
     return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
-
-
-def write_history(state: Checkpoint, folder: RunFolder) -> None:
-    if folder.path:
-        header = list(dict.fromkeys(key for row in state.history for key in row))
-        try:
-            outputs.write_csv(
-                folder.path / "history.csv", header, ([row.get(k) for k in header] for row in state.history)
-            )
-        except PermissionError as error:  # on Windows, while a spreadsheet shows it; the checkpoint has the history too
-            warnings.warn(f"{error} Training goes on.", stacklevel=2)
 
 
 class Progress(keras.callbacks.Callback):

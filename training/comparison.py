@@ -1,22 +1,45 @@
 """Several models on the same data, splits and seeds."""
 
+import functools
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_capsules._utils import checks, outputs, tables
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
-from keras_capsules.training import effects
-from keras_capsules.training.jobs import TEST_FRACTION, Job, read_data
+from keras_capsules.models.table import ARCHITECTURES, Architecture
+from keras_capsules.spec import SeenInputs, spec_of
+from keras_capsules.training import effects, ensembles
+from keras_capsules.training.building import Builder, build
+from keras_capsules.training.devices import Replicas
+from keras_capsules.training.fitting import Extras
 from keras_capsules.training.objective import OneLabelOnly
+from keras_capsules.training.plan import resolve
+from keras_capsules.training.reading import read
 from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import MODELS, Recipe
+from keras_capsules.training.run_folder import RunFolder
+from keras_capsules.training.settings import MODELS, Recipe, layered
+from keras_capsules.training.starts import Starts
 
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
+_SHARED = {*Recipe().part("data"), "validation_fraction", "seed", "from_model"}
+
+
+class _Entry(NamedTuple):
+    """One model of a comparison."""
+
+    title: str
+    settings: Mapping[str, Any]
+    builder: Builder | None
+
+    @property
+    def folder(self) -> str:
+        return re.sub(r"[^\w=+-]", "_", self.title)
 
 
 def _variant(text: str) -> dict[str, Any]:
@@ -30,6 +53,33 @@ def _variant(text: str) -> dict[str, Any]:
         ]
         settings[key] = {"true": True, "false": False}.get(value.lower(), value) if parse is bool else parse(value)
     return settings
+
+
+def _entries(models: Sequence[str] | Mapping[str, Any]) -> list[_Entry]:
+    entries = []
+    for title, model in (models if isinstance(models, Mapping) else {name: name for name in models}).items():
+        settings = {} if callable(model) else _variant(model) if isinstance(model, str) else model
+        if fixed := settings.keys() & _SHARED:
+            raise ValueError(
+                f"All models share the data, the splits and the seeds, so {title} cannot set {min(fixed)}."
+            )
+        entries.append(_Entry(title, settings, model if callable(model) else None))
+    if len({entry.folder.casefold() for entry in entries}) < len(entries):
+        raise ValueError("The models' titles must differ in their letters or digits, since they name folders.")
+    return entries
+
+
+def _warn_of_ignored(entries: Sequence[_Entry], shared: Recipe) -> None:
+    """A setting for all models need only affect one of them."""
+    recipes = [shared.updated(**entry.settings) for entry in entries]
+    ignored = [
+        effects.of_model(recipe, entry.builder is not None)
+        | effects.of_loss(recipe, recipe.loss or ARCHITECTURES[recipe.model].loss)
+        for entry, recipe in zip(entries, recipes)
+    ]
+    everywhere = set.intersection(*map(set, ignored))
+    for entry, reasons in zip(entries, ignored):
+        effects.warn({name: why for name, why in reasons.items() if name in everywhere or name in entry.settings})
 
 
 def compare(
@@ -61,71 +111,82 @@ def compare(
         A row for each model: the mean and the sample standard deviation of each score, parameters and seconds.
         A model that cannot take the `protocol` has 0 seeds, and None for these.
     """
-    shared = Recipe().updated(**read_settings(recipe)).updated(**settings)
+    given = [read_settings(recipe), settings]
+    shared, root, replicas = layered(*given), Path(out_dir).expanduser(), Replicas()
     if shared.from_model is not None:
         raise ValueError("compare builds each model anew, so from_model cannot be set. Fine-tune with train.")
     if not isinstance(seeds, int) and shared.changed("seed"):
         effects.warn({"seed": "seeds lists the seeds"})
     if isinstance(seeds, int):
         seeds = range(shared.seed, shared.seed + checks.whole("seeds", seeds))
-    entries = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
+    entries = _entries(models)
     if not entries or not seeds:
         raise ValueError("A comparison needs at least one model and one seed.")
-    plans, folders = {}, {}
-    for title, entry in entries.items():
-        own = {} if callable(entry) else _variant(entry) if isinstance(entry, str) else entry
-        if fixed := own.keys() & {*shared.part("data"), "validation_fraction", "seed", "from_model"}:
-            raise ValueError(
-                f"All models share the data, the splits and the seeds, so {title} cannot set {min(fixed)}."
-            )
-        plans[title], folders[title] = shared.updated(**own), re.sub(r"[^\w=+-]", "_", title)
-    if len({name.casefold() for name in folders.values()}) < len(folders):
-        raise ValueError("The models' titles must differ in their letters or digits, since they name folders.")
+    outputs.check(*(root / name for name in ("runs.csv", "results.csv", "results.md", "results.tex")))
 
-    ignored = {title: effects.of_model(plans[title], callable(entry)) for title, entry in entries.items()}
-    data, root = read_data(shared, test_by_default=TEST_FRACTION), Path(out_dir)
+    # A model that joins a comparison gets the data and the splits of those that are there.
+    earlier = (RunFolder(path.parent, replicas, overwrite) for path in sorted(root.glob("*/seed-*/run.json")))
+    first = next(filter(RunFolder.settings, earlier), RunFolder(None, replicas))
+    of_data = {key: value for key, value in first.settings().items() if key in _SHARED and key != "seed"}
+    folders, recipes = {}, {}
+    for entry, seed in itertools.product(entries, dict.fromkeys(seeds)):
+        folders[entry.title, seed] = folder = RunFolder(root / entry.folder / f"seed-{seed}", replicas, overwrite)
+        recipes[entry.title, seed] = layered(folder.settings(), of_data, *given, entry.settings, {"seed": seed})
+        folder.check(recipes[entry.title, seed])
+    _warn_of_ignored(entries, shared)
+
+    teachers = {title: Starts.of(recipe) for (title, _), recipe in recipes.items()}
+    padding = [recipe.model for recipe in recipes.values() if ARCHITECTURES[recipe.model].prepare != "stretch"]
+    reading = layered(of_data, *given, {"model": next(iter(padding), None)})
+    seen = SeenInputs.union(starts.seen for starts in teachers.values())
+    data = read(reading, seen=seen, stored=first.splits(reading), needs_test=True)
     if data.test is None:
         raise ValueError("A comparison needs test images, and the data has too few to hold some out.")
-    for title in plans:
-        plans[title] = plans[title].updated(test_fraction=shared.test_fraction or TEST_FRACTION)
-        ignored[title] |= effects.of_loss(Job(plans[title], data).plan)
-    # A setting for all models need only affect one of them.
-    everywhere = set.intersection(*map(set, ignored.values()))
-    for title, own in ignored.items():
-        effects.warn(
-            {k: why for k, why in own.items() if k in everywhere or getattr(plans[title], k) != getattr(shared, k)}
-        )
+
+    jobs: dict[str, dict[int, tuple[Any, ...]]] = {entry.title: {} for entry in entries}
+    for entry, seed in itertools.product(entries, dict.fromkeys(seeds)):
+        assert data.source is not None
+        builder = functools.partial(build, data=data.source, builder=entry.builder)
+        spec = entry.builder and spec_of(builder(recipes[entry.title, seed]))
+        plan = resolve(recipes[entry.title, seed], data, replicas.count, spec, Architecture("", ""))
+        asked = layered(*given, entry.settings)
+        extras = Extras(asked, teachers[entry.title], verbose=verbose, has_builder=entry.builder is not None)
+        try:  # every run is checked before any is trained, so that a refusal changes nothing
+            ensembles.check(*(job := (builder, data, plan, folders[entry.title, seed], extras)))
+            jobs[entry.title][seed] = job
+        except OneLabelOnly:
+            if plan.protocol != "overlap":
+                raise
 
     runs, summary = [], []
-    for title, entry in entries.items():
-        results = []
-        for seed in dict.fromkeys(seeds):
+    for title, by_seed in jobs.items():
+        for seed, job in by_seed.items():
             if verbose:
                 note(f"{title}, seed {seed}")
-            job = Job(
-                plans[title].updated(seed=seed), data, builder=entry if callable(entry) else None, verbose=verbose
-            )
-            try:
-                metrics = job.run(root / folders[title] / f"seed-{seed}", overwrite).metrics
-            except OneLabelOnly:
-                if shared.protocol != "overlap":
-                    raise
-                break
-            results.append({key: metrics[f"test_{key}"] for key in SCORES} | {"seconds": metrics["seconds"]})
-            runs.append({"model": title, "seed": seed, "parameters": metrics["parameters"]} | results[-1])
-        row = {"model": title, "seeds": len(results), "parameters": metrics["parameters"] if results else None}
-        for key in (*SCORES, "seconds"):
-            values = [result[key] for result in results]
-            deviation = round(float(np.std(values, ddof=1)), 6) if len(values) > 1 else None
-            row |= {f"{key}_mean": round(float(np.mean(values)), 6) if values else None, f"{key}_std": deviation}
-        summary.append(row)
-        root.mkdir(parents=True, exist_ok=True)
-        for name, rows in (("runs.csv", runs), ("results.csv", summary)):
-            if rows:
-                outputs.write_csv(root / name, list(rows[0]), (list(row.values()) for row in rows))
-        outputs.write_text(root / "results.md", table(summary, "markdown"))
-        outputs.write_text(root / "results.tex", table(summary, "latex"))
+            metrics = ensembles.fit(*job).metrics
+            scores = {key: metrics[f"test_{key}"] for key in SCORES} | {"seconds": metrics["seconds"]}
+            runs.append({"model": title, "seed": seed, "parameters": metrics["parameters"]} | scores)
+        summary.append(_summary(title, [run for run in runs if run["model"] == title]))
+        if replicas.writes:
+            _write(root, runs, summary)
     return summary
+
+
+def _summary(title: str, runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    row = {"model": title, "seeds": len(runs), "parameters": runs[0]["parameters"] if runs else None}
+    for key in (*SCORES, "seconds"):
+        values = [run[key] for run in runs]
+        deviation = round(float(np.std(values, ddof=1)), 6) if len(values) > 1 else None
+        row |= {f"{key}_mean": round(float(np.mean(values)), 6) if values else None, f"{key}_std": deviation}
+    return row
+
+
+def _write(root: Path, runs: Sequence[Mapping[str, Any]], summary: Sequence[Mapping[str, Any]]) -> None:
+    for name, rows in (("runs.csv", runs), ("results.csv", summary)):
+        if rows:
+            outputs.write_csv(root / name, list(rows[0]), (list(row.values()) for row in rows))
+    outputs.write_text(root / "results.md", table(summary, "markdown"))
+    outputs.write_text(root / "results.tex", table(summary, "latex"))
 
 
 def table(summary: Sequence[Mapping[str, Any]], style: str) -> str:

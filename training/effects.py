@@ -13,8 +13,9 @@ from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Data, Split
 from keras_capsules.layers.turning import HALF_STEP, RandomTurn
 from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.training.feed import Stream
 from keras_capsules.training.optimizers import CONVOLUTIONS
-from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, INHERITED, Recipe
+from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, INHERITED, SPLITTING, Recipe
 
 BACKBONE_SETTINGS = ("routings", "routing", "squash", "num_features")
 Ignored = dict[str, str]
@@ -32,12 +33,12 @@ def _among(plan: Recipe, names: Iterable[str], reason: str, applies: Any = True)
 
 def of_model(plan: Recipe, has_builder: bool = False) -> Ignored:
     """Of the settings that choose the model."""
-    found = _among(plan, ["keep_preparation"], "there is no model to start from", plan.from_model is None)
-    found |= _among(plan, ["ensemble_softmax"], "there is no ensemble", plan.ensemble == 1)
+    ignored = _among(plan, ["keep_preparation"], "there is no model to start from", plan.from_model is None)
+    ignored |= _among(plan, ["ensemble_softmax"], "there is no ensemble", plan.ensemble == 1)
     if has_builder:
-        return found | _among(plan, [*ARCHITECTURE_SETTINGS, "backbone", "freeze"], "your function builds the model")
+        return ignored | _among(plan, [*ARCHITECTURE_SETTINGS, "backbone", "freeze"], "your function builds the model")
     if plan.from_model is not None:
-        return found | _among(plan, INHERITED, "a fine-tuned model keeps its architecture and size")
+        return ignored | _among(plan, INHERITED, "a fine-tuned model keeps its architecture and size")
     if plan.freeze and plan.backbone is None:
         raise ValueError("There is nothing to freeze without --from or --backbone.")
     used = set(ARCHITECTURES[plan.model].settings)
@@ -46,32 +47,36 @@ def of_model(plan: Recipe, has_builder: bool = False) -> Ignored:
             raise ValueError(f"A backbone gets a capsule head, so the model cannot be {plan.model}. Leave out one.")
         unused = [key for key in used if key not in (*BACKBONE_SETTINGS, "decoder")]
         unused += ["model"] * (plan.model != "feature_capsnet")
-        found |= _among(plan, sorted(unused), "a backbone's capsule head has one size, and no decoder")
-    found |= _among(plan, (key for key in ARCHITECTURE_SETTINGS if key not in used), f"{plan.model} has no such part")
-    return found | _among(plan, ["reconstruction_weight"], "there is no decoder", not plan.decoder)
+        ignored |= _among(plan, sorted(unused), "a backbone's capsule head has one size, and no decoder")
+    ignored |= _among(plan, (key for key in ARCHITECTURE_SETTINGS if key not in used), f"{plan.model} has no such part")
+    return ignored | _among(plan, ["reconstruction_weight"], "there is no decoder", not plan.decoder)
 
 
-def of_loss(plan: Recipe) -> Ignored:
-    return _among(plan, ["label_smoothing"], "it belongs to the loss cross_entropy", plan.loss != "cross_entropy")
+def of_loss(plan: Recipe, loss: str | None) -> Ignored:
+    return _among(plan, ["label_smoothing"], "it belongs to the loss cross_entropy", loss != "cross_entropy")
 
 
-def of_optimizer(plan: Recipe, defaults: Recipe) -> Ignored:
-    """For a run with the user's own."""
-    own = ("learning_rate", "schedule", "muon", "weight_decay", "weight_averaging")
-    return {key: "your own optimizer is used" for key in own if getattr(plan, key) != getattr(defaults, key)}
+def of_optimizer(plan: Recipe, optimizer: Any) -> Ignored:
+    replaced = ("learning_rate", "schedule", "muon", "weight_decay", "weight_averaging")
+    return _among(plan, replaced, "your own optimizer is used", optimizer is not None)
+
+
+def given_in(asked: Recipe, ignored: Ignored) -> Ignored:
+    """Those that the user gave this time, and that a run's folder did not."""
+    return {name: ignored[name] for name in asked.changed(*ignored)}
 
 
 def of_source(plan: Recipe, data: Data) -> Ignored:
     """`data` is as it was read, before anything is held out."""
-    found = _among(plan, ["test_fraction"], "the data has a test split", data.test)
+    ignored = _among(plan, ["test_fraction"], "the data has a test split", data.test)
     if isinstance(plan.data, Data):
-        reading = (key for key in Recipe().part("data") if key not in ("data", "test_fraction", "protocol", "shots"))
-        found |= _among(plan, reading, "the data has been read already")
-    found |= _among(plan, ["validation_fraction"], "few_shot has no validation images", plan.protocol == "few_shot")
-    return found | _among(plan, ["validation_fraction"], "the data has a validation split", data.validation)
+        reading = (key for key in Recipe().part("data") if key not in ("data", *SPLITTING))
+        ignored |= _among(plan, reading, "the data has been read already")
+    ignored |= _among(plan, ["validation_fraction"], "few_shot has no validation images", plan.protocol == "few_shot")
+    return ignored | _among(plan, ["validation_fraction"], "the data has a validation split", data.validation)
 
 
-def of_given_data(plan: Recipe, train: Any, validation: Any) -> Ignored:
+def of_given_data(plan: Recipe, train: Split | Stream, validation: Any) -> Ignored:
     """For `hard_train`. `train` has been checked, and `validation` is what the caller gave."""
     reason = "validation data is given" if validation is not None else "a dataset cannot be split"
     return _among(plan, ["validation_fraction"], reason, validation is not None or not isinstance(train, Split))
@@ -82,17 +87,17 @@ def turns_itself(model: keras.Model) -> bool:
     return any(isinstance(layer, RandomTurn) for layer in walk(model))
 
 
-def of_training(plan: Recipe, model: keras.Model, splits: Mapping[str, Any]) -> Ignored:
-    train, changes = splits["train"], list(Recipe().part("augmentation"))
-    found = _among(plan, ["monitor"], "there is no validation data", splits["validation"] is None)
+def of_training(plan: Recipe, model: keras.Model, train: Split | Stream, validates: bool) -> Ignored:
+    changes = list(Recipe().part("augmentation"))
+    ignored = _among(plan, ["monitor"], "there is no validation data", not validates)
     learns = any(isinstance(layer, CONVOLUTIONS) and layer.trainable_weights for layer in walk(model))
-    found |= _among(plan, ["muon"], "the model trains no convolution", not learns)
+    ignored |= _among(plan, ["muon"], "the model trains no convolution", plan.muon and not learns)
     is_turned_anew = turns_itself(model) and plan.rotation != HALF_STEP
-    found |= _among(plan, ["rotation"], f"the model turns its images itself, by {HALF_STEP} degrees", is_turned_anew)
+    ignored |= _among(plan, ["rotation"], f"the model turns its images itself, by {HALF_STEP} degrees", is_turned_anew)
     if not isinstance(train, Split):
-        found |= _among(plan, ["batch_size"], "the dataset has batches of its own", train.was_batched)
-        return found | _among(plan, [*changes, "seed"], "a dataset keeps its own order and is not augmented")
+        ignored |= _among(plan, ["batch_size"], "the dataset has batches of its own", train.was_batched)
+        return ignored | _among(plan, [*changes, "seed"], "a dataset keeps its own order and is not augmented")
     if len(train.input_shape) != 3:
-        return found | _among(plan, changes, "only inputs of the shape (height, width, channels) are augmented")
+        return ignored | _among(plan, changes, "only inputs of the shape (height, width, channels) are augmented")
     too_small = plan.shift and not round(plan.shift * max(train.input_shape[:2]))
-    return found | _among(plan, ["shift"], "shifts are whole pixels, and this is under half of one", too_small)
+    return ignored | _among(plan, ["shift"], "shifts are whole pixels, and this is under half of one", too_small)

@@ -6,8 +6,8 @@ import platform
 import keras
 
 from keras_capsules._kernels import convolution, cuda, extensions, hardware, sweeps
+from keras_capsules._utils.versions import versions
 from keras_capsules.training import devices, precision
-from keras_capsules.training.run_folder import versions
 
 
 def _kernel() -> str:

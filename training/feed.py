@@ -1,20 +1,25 @@
 """What `hard_train` is given, checked, and the batches that it makes of it."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_capsules.data import Split
+from keras_capsules.data import Data, Split, survey
 from keras_capsules.data.sources import arrays
-from keras_capsules.data.splits import check_pixels
+from keras_capsules.data.splits import Splitting, check_pixels
 from keras_capsules.inference import scoring
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.spec import spec_of
 from keras_capsules.training.settings import Recipe
 from keras_capsules.training.transforms import Batch, Transform, transformed
+
+STREAM_BATCH_SIZE = 32
+TITLES = {"train": "The training", "validation": "The validation", "test": "The test"}
 
 
 class Batches(keras.utils.PyDataset):
@@ -42,8 +47,8 @@ class Batches(keras.utils.PyDataset):
         self._as_bytes = model is None or type(model) is CapsuleModel  # another class might not cast its inputs
         self._about = {
             "num_classes": int(split.labels.max()) + 1 if model is None else model.output_shape[-1],
-            "value_range": spec_of(model).value_range or (split.scan[1:] if recipe.colour else (0, 255)),
-            "several_labels": split.labels.ndim == 2,
+            "value_range": model and spec_of(model).value_range or (split.scan[1:] if recipe.colour else (0, 255)),
+            "multi_label": split.multi_label,
         }
         self._order: tuple[int, Any] = (-1, None)
         self._weights = _sample_weights(split.labels, recipe.class_weight)
@@ -88,9 +93,11 @@ def _sample_weights(labels: np.ndarray, class_weight: Any) -> np.ndarray | None:
 class Stream:
     """A user's `tf.data.Dataset` or `PyDataset`, which keeps its own order and augmentation."""
 
+    labels_per_input = None
+
     def __init__(self, source: Any, model: keras.Model, batch_size: int, which: str) -> None:
-        self.was_batched = True
-        if isinstance(source, keras.utils.PyDataset):
+        self.was_batched, self.is_indexed = True, isinstance(source, keras.utils.PyDataset)
+        if self.is_indexed:
             self.steps = source.num_batches
         else:
             spec = source.element_spec
@@ -106,20 +113,56 @@ class Stream:
         self.source, self._model, self._which = source, model, which
         if (first := next(iter(self), None)) is None:
             raise ValueError(f"{which} dataset is empty.")
-        self.first = first
+        self.first, self.multi_label = first, first.multi_label
         check_pixels(first, spec_of(model).value_range, which)
+
+    @functools.cached_property
+    def digests(self) -> np.ndarray:
+        """Of the inputs of one pass."""
+        return np.concatenate([batch.digests for batch in self])
 
     def __iter__(self) -> Iterator[Split]:
         source = self.source
-        is_keras = isinstance(source, keras.utils.PyDataset)
-        for batch in (source[i] for i in range(self.steps)) if is_keras else source.as_numpy_iterator():
+        for batch in (source[i] for i in range(self.steps)) if self.is_indexed else source.as_numpy_iterator():
             if not isinstance(batch, (tuple, list)):
                 raise ValueError(f"{self._which} dataset must give (images, labels).")
             yield _from_arrays(batch[0], batch[1], self._model, self._which)
 
 
+@dataclasses.dataclass(frozen=True)
+class TrainingData:
+    """A run's splits.
+
+    Attributes:
+        source: The data that they are the splits of, unless some are streams.
+        settings: The values that reading chose for settings that were left open.
+    """
+
+    train: Split | Stream
+    validation: Split | Stream | None
+    test: Split | Stream | None
+    splitting: Splitting
+    description: str
+    source: Data | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Data, settings: Mapping[str, Any] | None = None) -> "TrainingData":
+        """From what `make_splits` returned."""
+        assert data.train is not None and data.splitting is not None
+        for name, split in data.splits.items():
+            check_pixels(split, data.value_range, TITLES[name])
+        description = survey.short_form(data)
+        return cls(data.train, data.validation, data.test, data.splitting, description, data, settings or {})
+
+    @property
+    def example(self) -> Split:
+        """The training split, or a stream's first batch."""
+        return self.train if isinstance(self.train, Split) else self.train.first
+
+
 def _from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
-    x, wanted, count = np.asarray(x), model.input_shape, model.output_shape[-1]
+    x, wanted, count = np.asarray(x), model.input_shape, spec_of(model).num_classes
     if x.ndim == len(wanted) - 1 and wanted[-1] == 1:
         x = x[..., None]
     if x.ndim != len(wanted) or any(n not in (None, m) for n, m in zip(wanted[1:], x.shape[1:])):
@@ -143,7 +186,7 @@ def _from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
     return Split(x, labels)
 
 
-def checked(data: Any, model: keras.Model, batch_size: int, which: str) -> Any:
+def checked(data: Any, model: keras.Model, batch_size: int, which: str) -> Split | Stream | None:
     """Arrays `(x, y)`, a `Split` or a stream, as a `Split` or a `Stream` that fits the model."""
     if data is None:
         return None
@@ -161,7 +204,7 @@ def labels_and_scores(model: keras.Model, data: Split | Stream, multi_label: boo
     labels, scores = [], []
     for part in [data] if isinstance(data, Split) else data:
         scores.append(scoring.scores_of(model, scoring.batches_of(part)))
-        several = multi_label or part.labels.ndim == 2
+        several = multi_label or part.multi_label
         labels.append(scoring.presence(part.labels, scores[0].shape[1]) if several else part.labels)
     if len({part.ndim for part in labels}) > 1:
         labels = [scoring.presence(part, scores[0].shape[1]) for part in labels]

@@ -1,16 +1,30 @@
 """Hard training: a phase with the usual margins, then one with tighter margins (Rajasegaran et al., 2019)."""
 
+import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from keras_capsules._utils.types import PathLike
-from keras_capsules.data import Data
-from keras_capsules.training import effects
+from keras_capsules.data import Data, Split
+from keras_capsules.data.splits import Splitting
+from keras_capsules.data.splitting import NothingToTrainOn, Rules, make_splits
+from keras_capsules.inference.scoring import usable
+from keras_capsules.models.table import Architecture
+from keras_capsules.spec import HasSpec, SeenInputs, spec_of
+from keras_capsules.training import effects, feed
+from keras_capsules.training.devices import Replicas
+from keras_capsules.training.fitting import Extras, Run, fit
+from keras_capsules.training.plan import resolve
 from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import Recipe
-from keras_capsules.training.trainer import Run, Trainer
+from keras_capsules.training.run_folder import RunFolder
+from keras_capsules.training.settings import Recipe, layered
+from keras_capsules.training.starts import Starts
+
+GROUPS = ("training", "augmentation")
+PAPERS = {"epochs": (100, 100), "schedule": "exponential"}
 
 
 def hard_train(
@@ -33,7 +47,8 @@ def hard_train(
 
     The hard phase starts from the best weights of the soft one, with a fresh optimizer. The defaults are the
     papers': 100 and 100 epochs of Adam at 0.001, times 0.96 each epoch. Called again with the same `out_dir`,
-    a run resumes, is extended to more epochs, or just returns its result.
+    a run resumes, is extended to more epochs, or just returns its result; a setting that is left out keeps its
+    stored value. Training inputs that are copies of validation or test inputs are left out.
 
     Args:
         model: A model that outputs class scores. It is compiled here.
@@ -49,28 +64,66 @@ def hard_train(
         optimizer: A Keras optimizer, copied for each phase. It takes the place of `learning_rate`, `schedule`,
             `muon`, `weight_decay` and `weight_averaging`. With `use_ema`, its averages are scored and saved.
         callbacks: Keras callbacks. One that sets the learning rate replaces the schedule.
-        overwrite: Discard the run that is in `out_dir`.
+        overwrite: Replace the run that is in `out_dir`, which stays until the new one is finished.
         verbose: Report progress on standard error.
         **settings: Training and augmentation settings, such as `batch_size`, `schedule` or `rotation`.
     """
-    baseline = Recipe(epochs=(100, 100), schedule="exponential")
-    plan = baseline.updated(**read_settings(recipe)).updated(epochs=epochs, **settings)
-    if foreign := settings.keys() & plan.changed(*Recipe().part("data", "model")):
+    folder = RunFolder(out_dir, Replicas(model), overwrite)
+    stored = {key: value for key, value in folder.settings().items() if key in Recipe().part(*GROUPS)}
+    layers = [read_settings(recipe), {"epochs": epochs, **settings}]
+    given = layered(PAPERS, stored, *layers)
+    if foreign := layered(settings).changed(*(Recipe().part("data", "model").keys() - {"keep_copies"})):
         raise ValueError(f"hard_train is given its model and data, so {min(foreign)!r} has no effect. Use train.")
-    if optimizer is not None:
-        effects.warn(effects.of_optimizer(plan, baseline))
+    asked = layered(*layers)
+    effects.warn(effects.given_in(asked, effects.of_optimizer(given, optimizer)))
+    folder.check(given)
+
+    starts = Starts(teacher=None if given.teacher is None else usable(given.teacher))
     if isinstance(x, Data):
-        _adopt_class_names(model, x.class_names)
-        getattr(model, "preparation", {}).update(x.preparation)
+        _adopt(model, x)
         x, validation_data, test_data = x.train, validation_data or x.validation, test_data or x.test
-    data = {"train": x if y is None else (x, y), "validation": validation_data, "test": test_data}
-    trainer = Trainer(model, data, plan, out_dir, optimizer, callbacks, verbose)
-    effects.warn(effects.of_loss(plan) | effects.of_given_data(plan, trainer.splits["train"], validation_data))
-    return trainer.run(overwrite)
+    parts = {"train": x if y is None else (x, y), "validation": validation_data, "test": test_data}
+    data = _split(parts, model, given, SeenInputs.union([spec_of(model).seen, starts.seen]), folder)
+    effects.warn(effects.of_given_data(given, data.train, validation_data))
+    plan = resolve(given, data, folder.replicas.count, spec_of(model), Architecture("", ""))
+    effects.warn(effects.given_in(asked, effects.of_loss(plan, plan.loss)))
+    return fit(model, data, plan, folder, Extras(asked, starts, optimizer, callbacks or (), verbose, GROUPS))
 
 
-def _adopt_class_names(model: keras.Model, names: list[str] | None) -> None:
-    if names and hasattr(model, "class_names"):
-        if model.class_names not in (None, names):
+def _split(
+    parts: dict[str, Any], model: keras.Model, recipe: Recipe, seen: SeenInputs, folder: RunFolder
+) -> feed.TrainingData:
+    """Arrays are split as `train` splits them. Datasets stay as they are."""
+    spec, size = spec_of(model), recipe.batch_size or feed.STREAM_BATCH_SIZE
+    checked = {name: feed.checked(part, model, size, feed.TITLES[name]) for name, part in parts.items()}
+    if (train := checked["train"]) is None:
+        raise ValueError("There is no training data.")
+    streams = {name: part for name, part in checked.items() if isinstance(part, feed.Stream)}
+    if isinstance(train, Split):
+        arrays: list[Any] = [None if name in streams else part for name, part in checked.items()]
+        source = Data(*arrays, None, spec.num_classes, train.input_shape, spec.value_range or (0, 255))  # type: ignore[call-arg]
+        fraction = 0 if checked["validation"] is not None else recipe.validation_fraction
+        rules = Rules(validation_fraction=fraction, keep_copies=recipe.keep_copies, may_replace_validation=False)
+        try:
+            source = make_splits(source, rules, seen, folder.splits(recipe))
+        except NothingToTrainOn:
+            warnings.warn("The validation or test data is the training data, so its score flatters.", stacklevel=3)
+            source = make_splits(source, dataclasses.replace(rules, keep_copies=True), seen)
+        checked, splitting = dict.fromkeys(checked) | source.splits | streams, source.splitting
+    else:
+        splitting = Splitting([], "", SeenInputs.of(**{name: x.digests for name, x in checked.items() if x}))
+    assert splitting is not None
+    streamed = SeenInputs.of(**{name: stream.digests for name, stream in streams.items()})
+    splitting = dataclasses.replace(splitting, seen=SeenInputs.union([splitting.seen, streamed]))
+    sizes = ", ".join(f"{len(part):,} {name}" for name, part in checked.items() if isinstance(part, Split))
+    shape = "x".join(map(str, (train if isinstance(train, Split) else train.first).input_shape))
+    description = f"{sizes or 'a stream'}; {shape}, {spec.num_classes} classes"
+    return feed.TrainingData(*checked.values(), splitting, description)  # type: ignore[arg-type,call-arg,misc]
+
+
+def _adopt(model: keras.Model, data: Data) -> None:
+    if isinstance(model, HasSpec):
+        if data.class_names and model.class_names not in (None, data.class_names):
             raise ValueError("The data numbers its classes unlike the model. Read it with data.load(source, model).")
-        model.class_names = names
+        model.class_names = data.class_names or model.class_names
+        model.preparation.update(data.preparation)

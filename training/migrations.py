@@ -1,39 +1,58 @@
-"""What runs and recipes of earlier releases meant by the settings that they do not name."""
+"""The records and recipes of runs in earlier formats, as those of today's."""
 
-import csv
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from keras_capsules.data import Split
+import keras
+
+from keras_capsules.spec import spec_of
+from keras_capsules.training import identity
+from keras_capsules.training.plan import builder_defaults, default_smoothing
 from keras_capsules.training.settings import Recipe
 
-# How a run is trained, where that has changed since the first release. A run keeps the way in which it began.
-FIRST_WAYS = {"muon_in_cells": False, "scales_lengths": False}
+# What a run in format 1 has used for a setting that it does not name, where `Recipe`'s default does not tell.
+_UNNAMED = {"muon": False}
 
 
-def unnamed(identity: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run from before a setting was added has used for it."""
-    names = (key for key in identity if key in Recipe.__dataclass_fields__ and key != "data")
-    first = {"routing": "dynamic", "squash": "standard"}
-    return {key: first[key] if key in first and identity[key] else getattr(Recipe, key) for key in names}
-
-
-def implied(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings whose default has changed since a run stored these."""
-    is_first_feature_capsnet = stored.get("model") == "feature_capsnet" and "reconstruction_weight" not in stored
+def recipe_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a run in format 1 has stored."""
+    settings = dict(stored)
     has_decoder = stored.get("decoder", True) and not stored.get("backbone")
-    return {"reconstruction_weight": 0.392} if is_first_feature_capsnet and has_decoder else {}
+    if stored.get("model") == "feature_capsnet" and "reconstruction_weight" not in stored and has_decoder:
+        settings["reconstruction_weight"] = 0.392
+    if settings.get("reconstruction_weight") == "default":
+        settings["reconstruction_weight"] = None
+    return _UNNAMED | settings
 
 
-def crops_the_same_files(folder: Path, splits: Mapping[str, Any]) -> bool:
-    """Whether a run's files are cropped to their subject, and have the names and splits that its folder lists.
+def run_identity(
+    stored: Mapping[str, Any],
+    current: Mapping[str, Any],
+    plan: Recipe,
+    model: keras.Model | None,
+    teacher: keras.Model | None,
+    has_same_files: bool,
+) -> dict[str, Any]:
+    """The identity of a run in format 1. Where that knew less of an input, the current input is taken if it fits.
 
-    The first release cropped to other pixels, so the digest that it stored cannot vouch for them.
+    `has_same_files` says that the data are files with the stored names, whose preprocessing has since been refined.
     """
-    own, listing = {name: split for name, split in splits.items() if isinstance(split, Split)}, folder / "splits.csv"
-    if "train" not in own or not own["train"].is_decoded or not listing.exists():
-        return False
-    with listing.open(encoding="utf-8-sig", newline="") as file:
-        listed = [(Path(row[0]).parts[-2:], *row[1:]) for row in csv.reader(file) if row][1:]
-    return listed == [(Path(item).parts[-2:], name) for name, split in own.items() for item in split.names()]
+    unnamed = {key: value for key, value in vars(Recipe()).items() if key in current and key != "data"}
+    old = unnamed | recipe_settings(stored)
+    if "model" in old and "builder" not in old:
+        defaults = builder_defaults(Recipe(model=old["model"], backbone=old["backbone"], decoder=old["decoder"]))
+        old |= {key: value for key, value in defaults.items() if old[key] is None}
+    if old.get("label_smoothing") is None:
+        score_kind = spec_of(model).score_kind if model else "lengths" if current["label_smoothing"] else "other"
+        old["label_smoothing"] = default_smoothing(old.get("loss"), score_kind)
+    if "architecture" in old:  # the shapes were text under TensorFlow alone
+        layers, weights, *rest = old["architecture"]
+        old["architecture"] = [layers, [[x if isinstance(x, str) else str(tuple(x)), on] for x, on in weights], *rest]
+    fits = {
+        "data": has_same_files,
+        "backbone": old.get("backbone") == plan.backbone,
+        "builder": True,  # its digest held the model's format; `architecture` still counts
+        "from_model": model is None or old.get("from_model") == identity.of_weights(model.get_weights()[:4]),
+        "teacher": model is None or teacher and old.get("teacher") == identity.of_weights(teacher.get_weights()),
+    }
+    return old | {key: current.get(key) for key, does_fit in fits.items() if does_fit and key in old}

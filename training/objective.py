@@ -7,9 +7,10 @@ from keras import ops
 
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
-from keras_capsules.layers import ClassScores, DenseCaps, FeatureScores, Length
+from keras_capsules.layers import DenseCaps, FeatureScores
 from keras_capsules.layers.base import register
 from keras_capsules.losses import LengthCrossEntropy, MarginLoss, ProbabilityCrossEntropy, SpreadLoss
+from keras_capsules.spec import ModelSpec
 from keras_capsules.training.settings import Recipe
 
 
@@ -42,22 +43,19 @@ class RisingMargin(keras.metrics.Metric):
         return super().get_config() | {"done": self.done, "steps": self.steps}
 
 
-def has_class_capsules(model: keras.Model) -> bool:
-    return any(isinstance(layer, (ClassScores, Length)) for layer in walk(model))
-
-
 def has_feature_capsules(model: keras.Model) -> bool:
     return any(isinstance(layer, FeatureScores) for layer in walk(model))
 
 
 def _ends_in(model: keras.Model, activation: Any) -> bool:
-    return getattr(model.layers[-1], "activation", None) is activation
+    last = model.layers[-1]
+    return isinstance(last, (keras.layers.Dense, keras.layers.Activation)) and last.activation is activation
 
 
 def check_learns_several_labels(model: keras.Model, plan: Recipe) -> None:
     class_routing = [layer.routing for layer in walk(model) if isinstance(layer, DenseCaps)]
     sums_to_one = has_feature_capsules(model) or _ends_in(model, keras.activations.softmax)
-    sums_to_one |= any(getattr(layer, "sums_to_one", False) for layer in class_routing)
+    sums_to_one |= any(layer.sums_to_one for layer in class_routing)
     compares = plan.loss == "spread" or plan.loss == "cross_entropy" and not _ends_in(model, keras.activations.sigmoid)
     if sums_to_one or compares:
         raise OneLabelOnly(
@@ -66,13 +64,12 @@ def check_learns_several_labels(model: keras.Model, plan: Recipe) -> None:
         )
 
 
-def loss_for(model: keras.Model, plan: Recipe, phase: str, several_labels: bool, scales_lengths: bool) -> Any:
+def loss_for(spec: ModelSpec, plan: Recipe, phase: str, multi_label: bool) -> keras.losses.Loss:
     if plan.loss == "spread":
         return SpreadLoss()
     if plan.loss != "cross_entropy":
         return MarginLoss.hard() if phase == "hard" and plan.loss == "margin" else MarginLoss()
-    smoothing = {} if plan.label_smoothing is None else {"label_smoothing": plan.label_smoothing}
-    if several_labels:
-        return keras.losses.BinaryCrossentropy(**smoothing)
-    on_lengths = scales_lengths and has_class_capsules(model)
-    return (LengthCrossEntropy if on_lengths else ProbabilityCrossEntropy)(**smoothing)
+    if multi_label:
+        return keras.losses.BinaryCrossentropy(label_smoothing=plan.label_smoothing or 0.0)
+    kind = LengthCrossEntropy if spec.score_kind == "lengths" else ProbabilityCrossEntropy
+    return kind(label_smoothing=plan.label_smoothing or 0.0)

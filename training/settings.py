@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from keras_capsules._utils import checks
-from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.models.table import ARCHITECTURES, Architecture
 
 # What `compare` trains by default.
 MODELS = ("capsnet", "deepcaps", "dl_capsnet", "feature_capsnet", "cnn")
@@ -20,6 +20,14 @@ MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
 # What shapes an architecture, and so what a fine-tuned model brings with it.
 ARCHITECTURE_SETTINGS = tuple(dict.fromkeys(key for row in ARCHITECTURES.values() for key in row.settings))
 INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "image_size")
+
+GROUPS = ("data", "model", "training", "augmentation")
+SPLITTING = (
+    "test_fraction",
+    "keep_copies",
+    "protocol",
+    "shots",
+)  # the settings of the data that are not for reading it
 
 Check = Callable[[str, Any], Any]
 
@@ -90,8 +98,10 @@ def _class_weight(name: str, value: Any) -> Any:
     return checks.choice(name, value, ("none", "balanced"))
 
 
-def _reconstruction_weight(name: str, value: Any) -> float | None:
-    return None if value == "default" else _real(0, 1000)(name, value)
+def _prepare(name: str, value: Any) -> str:
+    from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES
+
+    return checks.choice(name, value, PREPARE_CHOICES)
 
 
 def _routing(name: str, value: Any) -> Any:
@@ -136,10 +146,10 @@ class Recipe:
     )
     prepare: str = _setting(
         "stretch",
-        _one_of("stretch", "character", "object"),
+        _prepare,
         str,
         "data",
-        "stretch; or crop each picture to its one character, or to its object on a plain backdrop",
+        "how to fit images to the model: stretch, pad, character or object",
     )
     class_names: Any = _setting(
         None,
@@ -148,29 +158,51 @@ class Recipe:
         "data",
         "new names: a=cat,b=dog, or cat,dog in sorted order, or a file of either",
     )
-    file_column: Any = _setting(None, _text, str, "data", "the CSV's column of file names")
-    label_column: Any = _setting(None, _text, str, "data", "the CSV's column of labels")
-    group_column: Any = _setting(
-        None, _text, str, "data", "the CSV's column of groups, such as patients, that stay within one split"
+    file_column: str | None = _setting(None, _text, str, "data", "the CSV's column of file names")
+    label_column: str | None = _setting(None, _text, str, "data", "the CSV's column of labels")
+    group_column: str | None = _setting(
+        None,
+        _text,
+        str,
+        "data",
+        "the column of groups that stay within one split, or none; by default one named like patient_id",
     )
-    label_separator: Any = _setting(None, _text, str, "data", "what separates several labels in one cell; by default |")
-    images: Any = _setting(None, _text, str, "data", "the folder of the CSV's images, if not beside or below it")
-    reading: Any = _setting(
+    group_pattern: str | None = _setting(
+        None, _text, str, "data", r"a regular expression that finds each file's group in its path, such as 'patient\d+'"
+    )
+    label_separator: str | None = _setting(
+        None, _text, str, "data", "what separates several labels in one cell; by default |"
+    )
+    images: str | None = _setting(None, _text, str, "data", "the folder of the CSV's images, if not beside or below it")
+    reading: str | None = _setting(
         None, _text, str, "data", "which way to read a source that has several; its error lists them"
     )
     skip_unreadable: bool = _setting(False, _switch, bool, "data", "name unreadable images and go on without them")
     test_fraction: float = _setting(
         0.0, _real(0, 0.5), float, "data", "the share to hold out for testing, if the data has no test split"
     )
+    keep_copies: bool = _setting(
+        False,
+        _switch,
+        bool,
+        "data",
+        "leave the source's own splits as published, even where they share copies or groups",
+    )
     protocol: str = _setting(
         "none", _one_of(*PROTOCOLS), str, "data", f"a standard test, derived from the data: {', '.join(PROTOCOLS)}"
     )
-    shots: Any = _setting(
+    shots: int | None = _setting(
         None, _whole(1), int, "data", "train on only this many images of each class; under few_shot by default 10"
     )
 
     model: str = _setting("dl_capsnet", _one_of(*ARCHITECTURES), str, "model", ", ".join(ARCHITECTURES))
-    width: float = _setting(0.25, _real(0, 16, True), float, "model", "1.0 is the paper's size")
+    width: float | None = _setting(
+        None,
+        _real(0, 16, True),
+        float,
+        "model",
+        "factor on the number of filters; 1.0 is the paper's size, and the default 0.25",
+    )
     routings: int = _setting(3, _whole(1, 100), int, "model", "iterations of routing")
     routing: Any = _setting(
         None,
@@ -188,9 +220,9 @@ class Recipe:
         1.0, _real(0, 1000), float, "model", "factor on rot_capsnet's loss for angles; 0 if the images have no upright"
     )
     decoder: bool = _setting(True, _switch, bool, "model", "learn to reconstruct the images too")
-    reconstruction_weight: Any = _setting(
+    reconstruction_weight: float | None = _setting(
         None,
-        _reconstruction_weight,
+        _real(0, 1000),
         float,
         "model",
         "factor on the decoder's mean squared error; by default the architecture's",
@@ -202,7 +234,7 @@ class Recipe:
     keep_preparation: bool = _setting(
         True, _switch, bool, "model", "with --from, crop files to their subject if that model does"
     )
-    backbone: Any = _setting(
+    backbone: str | None = _setting(
         None,
         _text,
         str,
@@ -233,18 +265,22 @@ class Recipe:
         "training",
         "cosine, exponential (the papers' 0.96 an epoch) or constant",
     )
-    muon: bool = _setting(
-        False, _switch, bool, "training", "train the convolutions with Muon, which needs fewer epochs than Adam"
+    muon: bool | None = _setting(
+        None,
+        _switch,
+        bool,
+        "training",
+        "train the convolutions with Muon, which needs fewer epochs than Adam; by default off",
     )
     weight_decay: float = _setting(0.0, _real(0, 10), float, "training", "decoupled weight decay of the kernels")
-    loss: Any = _setting(
+    loss: str | None = _setting(
         None,
         _one_of("margin", "soft_margin", "cross_entropy", "spread"),
         str,
         "training",
         "margin, soft_margin (never tightened), cross_entropy or spread; by default the architecture's",
     )
-    label_smoothing: Any = _setting(
+    label_smoothing: float | None = _setting(
         None, _real(0, 0.9), float, "training", "of cross_entropy; by default 0.1 for class capsules, else 0"
     )
     weight_averaging: float = _setting(
@@ -308,10 +344,23 @@ class Recipe:
 
     def changed(self, *names: str) -> list[str]:
         """Those of `names` that do not have their default value."""
-        return [name for name in names if _differs(getattr(self, name), getattr(Recipe, name))]
+        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon")}
+        values = ((name, vars(self)[name]) for name in names)
+        return [name for name, x in values if _differs(x, vars(Recipe)[name]) and _differs(x, usual.get(name))]
+
+    def splitting(self) -> list[tuple[str, Any]]:
+        """The settings that decide which input is in which split."""
+        names = (*SPLITTING, "validation_fraction", "group_column", "group_pattern")
+        return [(name, vars(self)[name]) for name in names]
 
     def part(self, *groups: str) -> dict[str, Any]:
         """The settings of some groups: data, model, training or augmentation."""
         fields = (field for field in dataclasses.fields(self) if field.metadata["group"] in groups)
         unused = INHERITED if self.from_model is not None else ()  # a fine-tuned model brings its own
-        return {field.name: getattr(self, field.name) for field in fields if field.name not in unused}
+        return {field.name: vars(self)[field.name] for field in fields if field.name not in unused}
+
+
+def layered(*layers: Mapping[str, Any]) -> Recipe:
+    """The recipe in which each layer's settings override those before it. None overrides nothing."""
+    settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    return Recipe().updated(**{key: None for layer in layers for key in layer} | settings)

@@ -20,3 +20,8 @@ def starting_model(data: Data) -> str | None:
     on_paper = np.mean(np.abs(images - affine.border_colour(images)) < 0.15 * (high - low)) > 0.6
     is_grey = np.ptp(images, axis=3).mean() < 0.03 * (high - low)
     return FOR_CHARACTERS if on_paper and is_grey else FOR_PHOTOS
+
+
+def advice(data: Data) -> str:
+    name = starting_model(data)
+    return f"Data is scarce, so a pretrained model may do better: try --from {name}." if name else ""

@@ -1,7 +1,7 @@
 """Random changes of a training batch. They are made outside the model, which thus keeps XLA.
 
 A transform takes a batch with its labels, the recipe and a generator, and returns the changed batch. A new one is a
-function and its place in `TRANSFORMS`. It draws nothing while its setting is off, so that older runs stay the same.
+function and its place in `TRANSFORMS`. It draws nothing while its setting is off, so that it changes no other run.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     weights: np.ndarray | None = None
     num_classes: int = 0
     value_range: tuple[float, float] = (0, 255)
-    several_labels: bool = False
+    multi_label: bool = False
 
 
 Transform = Callable[[Batch, Recipe, np.random.Generator], Batch]

@@ -1,4 +1,4 @@
-"""What each command calls, and how it prints the result."""
+"""What each command calls, and how it prints the result. Each imports what it alone needs."""
 
 import dataclasses
 import importlib.util
@@ -13,21 +13,17 @@ from typing import Any
 import keras
 
 import keras_capsules as kc
-from keras_capsules._cli import data_command
 from keras_capsules._utils import files, outputs, tables
 from keras_capsules._utils.log import note
-from keras_capsules.evaluation import trust
-from keras_capsules.evaluation.evaluating import SCOPES
-from keras_capsules.inference import scoring
 from keras_capsules.inference.predicting import UnreadableWarning
+from keras_capsules.inference.scoring import usable
 from keras_capsules.models.pretrained import manifest, path_of, resolve
-from keras_capsules.serving import description
 from keras_capsules.training.settings import MODELS, Recipe, parse_size
 
 
 def _settings(arguments: Namespace, *without: str) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(Recipe) if field.name not in without)
-    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+    return {name: value for name in names if (value := vars(arguments).get(name)) is not None}
 
 
 def _print_json(value: Any) -> None:
@@ -39,7 +35,7 @@ def _print_table(rows: Sequence[Sequence[Any]]) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    out, callbacks = Path(arguments.out), []
+    out, callbacks = Path(arguments.out).expanduser(), []
     if arguments.tensorboard:
         if not importlib.util.find_spec("tensorboard"):
             raise ImportError("--tensorboard needs TensorBoard: pip install tensorboard")
@@ -50,6 +46,8 @@ def train(arguments: Namespace) -> None:
         callbacks=callbacks,
         overwrite=arguments.overwrite,
         show_input=out if arguments.show_input is True else arguments.show_input,
+        devices=arguments.devices,
+        distributed=arguments.distributed,
         **_settings(arguments),
     )
     if arguments.json:
@@ -64,14 +62,19 @@ def train(arguments: Namespace) -> None:
 
 
 def data(arguments: Namespace) -> None:
+    from keras_capsules._cli import data_command
+
     data_command.show(arguments.data, _settings(arguments, "data"), arguments.json, arguments.out)
 
 
 def evaluate(arguments: Namespace) -> None:
+    from keras_capsules.evaluation import evaluating, trust
+
     options = _settings(arguments, "model", "data")
     options |= {"robustness": arguments.robustness, "unknown": arguments.unknown}
+    options |= {"include_training": arguments.include_training}
     result = kc.evaluate(arguments.model, arguments.data, **options)
-    scope = SCOPES[result["split"]]
+    scope = evaluating.scope_of(result["split"], result["left_out"])
     if arguments.json:
         note(f"Scored {scope}.")
         return _print_json(result)
@@ -126,6 +129,8 @@ def predict(arguments: Namespace) -> int:
         raise ValueError(f"--csv writes a .csv file, but was given {arguments.csv}. Put the images before it.")
     if arguments.json and arguments.csv == "-":
         raise ValueError("--json and --csv cannot both print. Give --csv a file.")
+    if arguments.csv not in (None, "-"):
+        outputs.check(Path(arguments.csv))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UnreadableWarning)
         results = kc.predict(
@@ -156,21 +161,24 @@ def predict(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> None:
+    from keras_capsules.serving import description
+
     options, data, size = _settings(arguments, "model", "data"), arguments.data, arguments.picture_size
     if options and data is None:
         raise ValueError(f"--{min(options).replace('_', '-')} says how to read --data, which is not given.")
     if options:
         data = kc.data.load(data, resolve(arguments.model), **options)
-    flags = {"int8": arguments.int8, "with_preparation": arguments.with_preparation}
+    flags = {name: vars(arguments)[name] for name in ("int8", "with_preparation")}
+    flags |= {name: True for name in ("dynamic_batch", "for_avx2") if vars(arguments)[name]}
     size = size and parse_size("picture_size", size)
     path = kc.serving.export(
         arguments.model, arguments.directory, arguments.format, data=data, picture_size=size, **flags
     )
     if arguments.int8:
-        found = json.loads(path.with_name(description.NAME).read_text("utf-8"))["files"][path.name]["int8"]
-        rows = [["float32", *found["before"].values()], ["int8", *found["after"].values()]]
+        int8 = json.loads(path.with_name(description.NAME).read_text("utf-8"))["files"][path.name]["int8"]
+        rows = [["float32", *int8["before"].values()], ["int8", *int8["after"].values()]]
         _print_table([["", "size in bytes", "accuracy", "latency in ms"], *rows])
-        print(f"They agree on {found['agreement']['labels']:.1%} of {found['count']:,} labels.")
+        print(f"They agree on {int8['agreement']['labels']:.1%} of {int8['count']:,} labels.")
     print(path)
 
 
@@ -179,16 +187,16 @@ def inspect(arguments: Namespace) -> None:
 
     if (arguments.data is None) != (arguments.out is None):
         raise ValueError("A report needs both --data and --out.")
-    if arguments.unknown is not None and arguments.data is None:
-        raise ValueError("--unknown is for a report, which needs --data and --out.")
-    model = resolve(arguments.model)
-    scoring.check_model(model, arguments.model)
+    options = _settings(arguments, "model", "data")
+    options |= {name: value for name in ("unknown", "include_training") if (value := vars(arguments)[name])}
+    if options and arguments.data is None:
+        raise ValueError(f"--{min(options).replace('_', '-')} is for a report, which needs --data and --out.")
+    model = usable(arguments.model)
     _print_table(list(facts(model).items()))
     print()
     _print_table(layer_rows(model))
     if arguments.data:
-        options = _settings(arguments, "model", "data")
-        page = kc.write_report(model, arguments.data, arguments.out, unknown=arguments.unknown, **options)
+        page = kc.write_report(model, arguments.data, arguments.out, **options)
         print(f"\nReport: {page}")
 
 
@@ -223,5 +231,5 @@ def zoo(arguments: Namespace) -> None:
 def info(arguments: Namespace) -> None:
     from keras_capsules.training.environment import describe
 
-    found = describe()
-    _print_json(found) if arguments.json else _print_table([[key.replace("_", " "), found[key]] for key in found])
+    facts = describe()
+    _print_json(facts) if arguments.json else _print_table([[key.replace("_", " "), facts[key]] for key in facts])

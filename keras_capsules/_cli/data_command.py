@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_capsules._utils import tables
+from keras_capsules._utils import outputs, tables
 from keras_capsules._utils.log import note, some
-from keras_capsules.data import load, survey
+from keras_capsules.data import survey
+from keras_capsules.data.loading import load_for
 
 
 def _shape(sizes: list[int]) -> str:
@@ -24,6 +25,8 @@ def _text(summary: Mapping[str, Any]) -> str:
     ]
     if summary["levels"]:
         facts.append(["Deep images", "black is {:g}, white is {:g}".format(*summary["levels"])])
+    if summary["tied"]:
+        facts.append(["In a run", summary["tied"]])
     for entry in summary["left_out"]:
         facts.append([f"Left out ({len(entry['paths']):,})", f"{entry['reason']}: {some(entry['paths'], most=3)}"])
     splits = summary["splits"].values()
@@ -34,14 +37,16 @@ def _text(summary: Mapping[str, Any]) -> str:
 
 
 def show(source: str, options: Mapping[str, Any], as_json: bool, out: str | None) -> None:
-    data = load(source, **options)
+    sheet = None if not out else Path(out).expanduser()
+    if sheet:
+        outputs.check(sheet := sheet if sheet.suffix.lower() == ".png" else sheet / "contact-sheet.png")
+    data = load_for("training", source, **options)
     summary = survey.summary(data)
-    if out:
+    if sheet:
         from keras_capsules.evaluation import contact_sheet
 
-        path = Path(out).expanduser()
-        contact_sheet.write(data, path := path if path.suffix.lower() == ".png" else path / "contact-sheet.png")
-        note(f"The contact sheet is {path}.")
+        contact_sheet.write(data, sheet)
+        note(f"The contact sheet is {sheet}.")
     print(json.dumps(summary, indent=2, ensure_ascii=False) if as_json else _text(summary))
     for text in summary["warnings"]:
         note(f"warning: {text}")

@@ -10,7 +10,12 @@ from keras_capsules.training.settings import Recipe
 
 MODEL_HELP = "a .keras file, a run folder or a pretrained name"
 UNKNOWN_HELP = "images of none of the model's classes, to see how well it tells them from its own"
-READING = ("class_names", "file_column", "label_column", "label_separator", "images", "reading", "skip_unreadable")
+TRAINING_HELP = "also score the images that the model has trained on, which flatters it"
+DATA_HELP = "labelled images: a folder of class folders, a CSV, Parquet, arrays, a .zip or a TensorFlow Datasets name"
+READING = (
+    *("class_names", "file_column", "label_column", "label_separator", "images", "reading", "skip_unreadable"),
+    *("group_column", "group_pattern"),
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,7 +37,7 @@ def _add_settings(parser: argparse.ArgumentParser, only: Sequence[str] = (), wit
         flag = "--from" if field.name == "from_model" else f"--{field.name.replace('_', '-')}"
         kind = {"action": argparse.BooleanOptionalAction} if parse is bool else {"type": parse, "metavar": "X"}
         default = "" if field.default is None else f" [{field.default}]"
-        groups[title].add_argument(flag, dest=field.name, help=text + default, **kind)
+        groups[title].add_argument(flag, dest=field.name, help=text.replace("%", "%%") + default, **kind)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -54,29 +59,38 @@ def build_parser() -> argparse.ArgumentParser:
     def run_options(sub: argparse.ArgumentParser, out: str) -> None:
         sub.add_argument("--recipe", metavar="NAME_OR_FILE", help="settings in TOML; flags override them")
         sub.add_argument("--out", default=out, metavar="DIR", help=f"the folder to write, or to resume [{out}]")
-        sub.add_argument("--overwrite", action="store_true", help="discard what was trained there")
+        sub.add_argument(
+            "--overwrite", action="store_true", help="replace the run that is there, once the new one is finished"
+        )
 
-    train = command("train", "hard-train a model; the same command resumes it", False)
+    train = command("train", "train a model; the same command resumes it", False)
     run_options(train, "run")
     train.add_argument("--show-input", nargs="?", const=True, metavar="DIR", help="save images as the model sees them")
     train.add_argument("--tensorboard", action="store_true", help="log to DIR/tensorboard (needs tensorboard)")
+    train.add_argument("--devices", choices=("one", "all"), default="one", help="one GPU, or all of this machine [one]")
+    train.add_argument(
+        "--distributed", action="store_true", help="join a Slurm or Open MPI job; needs KERAS_BACKEND=jax"
+    )
     _add_settings(train)
 
     data = command("data", "show how a source is read, without training", False)
-    data.add_argument("data", metavar="SOURCE", help="as for train")
+    data.add_argument("data", metavar="SOURCE", help=DATA_HELP)
     data.add_argument("--out", metavar="DIR_OR_PNG", help="save a contact sheet of each class")
-    _add_settings(data, (*READING, "image_size", "prepare", "group_column"))
+    _add_settings(data, (*READING, "image_size", "prepare"))
 
-    evaluate = command("evaluate", "score a model on the test split, else the validation split, else the whole source")
-    evaluate.add_argument("--data", required=True, metavar="SOURCE", help="as for train")
+    evaluate = command("evaluate", "score a model on the test split, or on what else it has not trained on")
+    evaluate.add_argument("--data", required=True, metavar="SOURCE", help=DATA_HELP)
     evaluate.add_argument("--robustness", action="store_true", help="also under affine changes, and without routing")
     evaluate.add_argument("--unknown", metavar="SOURCE", help=UNKNOWN_HELP)
+    evaluate.add_argument("--include-training", action="store_true", help=TRAINING_HELP)
     _add_settings(evaluate, (*READING, "protocol"))
 
-    calibrate = command("calibrate", "teach a model its confidence, and what it knows", prints_json=False)
-    calibrate.add_argument("--data", required=True, metavar="SOURCE", help="as for train; its validation split is used")
+    calibrate = command("calibrate", "fit a model's confidence and its detection of unknown inputs", prints_json=False)
+    calibrate.add_argument(
+        "--data", required=True, metavar="SOURCE", help="labelled images that the model has not trained on"
+    )
     calibrate.add_argument("--out", metavar="FILE", help="the .keras file to write; by default MODEL is changed")
-    _add_settings(calibrate, (*READING, "group_column", "validation_fraction"))
+    _add_settings(calibrate, (*READING, "validation_fraction"))
 
     predict = command("predict", "label image files")
     predict.add_argument("paths", nargs="+", metavar="IMAGE_OR_FOLDER")
@@ -91,18 +105,25 @@ def build_parser() -> argparse.ArgumentParser:
     )
     export.add_argument("--int8", action="store_true", help="quantize for LiteRT; it needs --data")
     export.add_argument(
-        "--data", metavar="SOURCE", help="as for train; it sets int8's ranges and shows what int8 costs"
+        "--data", metavar="SOURCE", help="labelled images, to set int8's ranges and to measure its accuracy"
     )
     export.add_argument(
-        "--with-preparation", action="store_true", help="take RGB pictures, and prepare them as predict"
+        "--with-preparation",
+        action=argparse.BooleanOptionalAction,
+        help="take RGB pictures, and preprocess them as predict does [on for a model that crops to its subject]",
     )
+    export.add_argument(
+        "--dynamic-batch", action="store_true", help="LiteRT: let the batch size vary; GPUs refuse that"
+    )
+    export.add_argument("--for-avx2", action="store_true", help="SavedModel: for oneDNN on a CPU without AVX-512")
     export.add_argument("--picture-size", metavar="X", help="SIZE or HEIGHTxWIDTH of those pictures [256]")
     _add_settings(export, READING)
 
     inspect = command("inspect", "summarize a model; with --data and --out, write a report", prints_json=False)
-    inspect.add_argument("--data", metavar="SOURCE", help="as for evaluate")
+    inspect.add_argument("--data", metavar="SOURCE", help=DATA_HELP)
     inspect.add_argument("--out", metavar="DIR", help="the folder for index.html")
     inspect.add_argument("--unknown", metavar="SOURCE", help=UNKNOWN_HELP)
+    inspect.add_argument("--include-training", action="store_true", help=TRAINING_HELP)
     _add_settings(inspect, READING)
 
     compare = command("compare", "train several models on the same splits and seeds", False)

@@ -84,6 +84,11 @@ def as_cell(value: Any) -> Any:
     return f"'{value}" if risky and not value[1:].replace(".", "", 1).isdigit() else value
 
 
+def as_stored(text: str) -> str:
+    """A text as it comes back from `write_csv`."""
+    return as_cell(text).encode(errors="backslashreplace").decode()
+
+
 def write_rows(file: Any, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in itertools.chain([header], rows):
         # The writer quotes only those line breaks that its own line end holds.

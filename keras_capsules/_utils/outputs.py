@@ -21,22 +21,21 @@ from keras_capsules._utils.log import some
 RECORD = ".keras-capsules.sha256"  # a line for each write; it is only appended to, so writers need no lock
 _HEAD = 2**22  # bytes of a file in which its signature is looked for
 
-# What earlier releases wrote: a pattern for the file's name, and one for its content.
+# What earlier releases wrote: a pattern for each file's content.
 _SIGNATURES = {
-    r"run\.json": rb'\A\{\s*"format": \d+,\s*"identity": \{',
-    r"recipe\.toml": rb"\Aformat = \d+\r?\n.*\n\[versions\]\r?\nkeras_capsules = ",
-    r"history\.csv": rb"\Aepoch,phase,learning_rate,",
-    r"splits\.csv": rb"\Ainput,split(,group)?\r?\n",
-    r"metrics\.json": rb'\A\{\s*"(best_epoch": \d+,\s*"best_phase"|parameters": \d+,\s*"seconds".*"members")',
-    r"runs\.csv": rb"\Amodel,seed,parameters,accuracy,balanced_accuracy,macro_f1,seconds\r?\n",
-    r"results\.csv": rb"\Amodel,seeds,parameters,accuracy_mean,accuracy_std,balanced_accuracy_mean,",
-    r"results\.md": rb"\A\| Model +\| +Accuracy % \| +Macro-F1 % \| +Seeds \|[^\n]*\n(\|[^\n]*\n)+\Z",
-    r"results\.tex": rb"\A\\begin\{tabular\}\{lrrrrr\}.* Macro-F1 \\% &.*\\end\{tabular\}\s*\Z",
-    r"index\.html": rb"\A<!doctype html>.{0,2000}\.tiles div \{ background: #eef3fa;",
-    r"model\.json": rb'\A\{\s*"class_names": \[.*"multi_label": .*"preparation": .*"files": \{',
+    "run.json": rb'\A\{\s*"format": \d+,\s*"identity": \{',
+    "recipe.toml": rb"\Aformat = \d+\r?\n.*\n\[versions\]\r?\nkeras_capsules = ",
+    "history.csv": rb"\Aepoch,phase,learning_rate,",
+    "splits.csv": rb"\Ainput,split\r?\n",
+    "metrics.json": rb'\A\{\s*"(best_epoch": \d+,\s*"best_phase"|parameters": \d+,\s*"seconds".*"members")',
+    "runs.csv": rb"\Amodel,seed,parameters,accuracy,balanced_accuracy,macro_f1,seconds\r?\n",
+    "results.csv": rb"\Amodel,seeds,parameters,accuracy_mean,accuracy_std,balanced_accuracy_mean,",
+    "results.md": rb"\A\| Model +\| +Accuracy % \| +Macro-F1 % \| +Seeds \|[^\n]*\n(\|[^\n]*\n)+\Z",
+    "results.tex": rb"\A\\begin\{tabular\}\{lrrrrr\}.* Macro-F1 \\% &.*\\end\{tabular\}\s*\Z",
+    "index.html": rb"\A<!doctype html>.{0,2000}\.tiles div \{ background: #eef3fa;",
+    "model.json": rb'\A\{\s*"class_names": \[.*"multi_label": .*"preparation": .*"files": \{',
 }
 _PREDICTIONS = rb"\Apath,label,score,"
-_OF_A_RUN = ("model.keras", "model-before-extension.keras", "curves.png", "inputs.png")
 
 
 class ForeignFile(ValueError, FileExistsError):
@@ -62,19 +61,24 @@ def _matches(path: Path, signature: bytes) -> bool:
 
 
 def _has_signature(path: Path) -> bool:
-    signatures = (content for name, content in _SIGNATURES.items() if re.fullmatch(name, path.name))
-    return path.is_file() and any(_matches(path, signature) for signature in signatures)
+    return path.name in _SIGNATURES and path.is_file() and _matches(path, _SIGNATURES[path.name])
 
 
 def _holds_a_run(folder: Path) -> bool:
     in_record = _line("", folder / "run.json") in _recorded(folder)
-    return in_record or _has_signature(folder / "run.json") or _has_signature(folder / "recipe.toml")
+    return in_record or _has_signature(folder / "run.json")
 
 
 def _is_of_an_earlier_release(path: Path) -> bool:
-    if path.name in _OF_A_RUN:
-        is_whole = zipfile.is_zipfile(path) if path.suffix == ".keras" else _matches(path, rb"\A\x89PNG")
-        return is_whole and _holds_a_run(path.parent)
+    """One that the user has copied out of its folder, such as a recipe, is the user's."""
+    if path.name in ("model.keras", "model-before-extension.keras"):
+        return _holds_a_run(path.parent) and zipfile.is_zipfile(path)
+    if path.name in ("curves.png", "inputs.png"):
+        return _holds_a_run(path.parent) and _matches(path, rb"\A\x89PNG")
+    if path.name in ("recipe.toml", "history.csv", "splits.csv", "metrics.json"):
+        return _holds_a_run(path.parent) and _has_signature(path)
+    if path.stem == "results":
+        return _has_signature(path.with_name("runs.csv")) and _has_signature(path)
     if path.name in ("model.onnx", "model.tflite") and _has_signature(description := path.with_name("model.json")):
         with contextlib.suppress(ValueError):
             return path.name in json.loads(description.read_bytes())["files"]

@@ -10,6 +10,7 @@ from scipy import fft, ndimage, sparse, spatial
 from keras_capsules.data.splits import Split, spread
 
 NEAR = 0.07  # the most by which copies differ, as a share of the usual difference within their class
+ROUNDING = 0.02  # by which they may differ in any class whose own inputs differ far more
 REACH = 0.15  # of the search for candidates, in units of a thumbnail's contrast
 SAME_LIGHT = 0.15  # the most by which copies' mean colours differ, in the same units; their contrasts by twice that
 NEIGHBOURS = 6  # of each input that are compared with it
@@ -89,7 +90,8 @@ def _near_pairs(records: np.ndarray, classes: np.ndarray) -> Pairs:
     candidates = candidates[:, same_colour & same_contrast]
     differences = np.concatenate([[], *(_differences(records[block]) for block in _blocks(candidates))])
     pairs, differences = candidates[:, differences < 2 * NEAR], differences[differences < 2 * NEAR]
-    pairs = pairs[:, differences < NEAR * _usual_differences(thumbnails, classes, pairs[0])]
+    usual = _usual_differences(thumbnails, classes, pairs[0])
+    pairs = pairs[:, differences < np.maximum(NEAR * usual, np.minimum(ROUNDING, usual / 4))]
     family = families(len(records), [pairs])
     return pairs[:, np.bincount(family)[family[pairs[0]]] <= LARGEST_FAMILY]
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 SIDE = 16
-JPEG_SIDE = 512  # a large JPEG's fingerprint is that of `decode(file, least=JPEG_SIDE)`
+JPEG_SIDE = 512  # a large JPEG's fingerprint is that of `decode(file, min_side=JPEG_SIDE)`
 DTYPE = np.dtype(
     [
         ("digest", "<u8"),

@@ -1,29 +1,31 @@
 """From the name of a source to splits that a model can take."""
 
 import contextlib
+import inspect
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import note, some
 from keras_capsules._utils.tables import printable
-from keras_capsules.data import inputs
+from keras_capsules.data import inputs, path_groups
 from keras_capsules.data.classes import number_classes
 from keras_capsules.data.renaming import Renaming
 from keras_capsules.data.sources import archive, array_files, arrays, catalog, kinds
-from keras_capsules.data.sources.found import Found
+from keras_capsules.data.sources.raw_data import RawData
 from keras_capsules.data.sources.readings import LeftOut, Request
 from keras_capsules.data.splits import Data, Origin, Split, check_pixels
-from keras_capsules.preprocessing.preprocessor import CROPS, Preprocessor
+from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES, Preprocessor
 from keras_capsules.spec import spec_of
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
+Purpose = Literal["reading", "training", "scoring", "unknown"]
 
 
 @contextlib.contextmanager
@@ -48,41 +50,45 @@ def _opened(source: Any, request: Request) -> Iterator[tuple[Any, Callable[[str]
             raise
 
 
-def _find(source: Any, request: Request) -> Found:
+def _find(source: Any, request: Request) -> RawData:
     if isinstance(source, (tuple, list)):
         if len(source) != 2:
             raise ValueError(f"Arrays are given as (images, labels), but there are {len(source)} items.")
-        return Found({"train": arrays.checked(source[0], source[1], "The data", request)}, "arrays")
+        return RawData({"train": arrays.checked(source[0], source[1], "The data", request)}, "arrays")
     if not str(source):
         raise ValueError("The data source is empty. Give a folder, a file or a TensorFlow Datasets name.")
     path = Path(source).expanduser()
     if path.exists():
         return kinds.read(path, request)
     if source == "sample":
-        found = array_files.read([SAMPLE], request)
-        return Found(found.parts, "the Fashion-MNIST sample in the package", found.class_names)
+        raw = array_files.read([SAMPLE], request)
+        return RawData(raw.parts, "the Fashion-MNIST sample in the package", raw.class_names)
     name = re.fullmatch(r"[a-z]\w*(/\w[\w.-]*)?(:[\d.*]+)?", str(source))
     if not name or path.suffix[1:].isalpha() or path.parent.name and path.parent.exists():
         raise FileNotFoundError(f"There is no file or folder {source}.")
     return catalog.read(str(source), request)
 
 
-def _check_choices(found: Found, request: Request) -> None:
+def _check_choices(raw: RawData, request: Request) -> None:
     """Refuses the settings that would mislead if they had no effect."""
     if unknown := [name for name in request.asked if name not in request.picked]:
-        raise ValueError(f"There is no reading {unknown[0]!r} here. Without it, the data is read as {found.reading}.")
-    if "group_column" in request.settings and all(part.groups is None for part in found.parts.values()):
-        raise ValueError(f"group_column needs a CSV, but the data is read as {found.reading}.")
+        raise ValueError(f"There is no reading {unknown[0]!r} here. Without it, the data is read as {raw.reading}.")
+    column = request.settings.get("group_column", "none")
+    if column.lower() != "none" and all(part.groups is None for part in raw.parts.values()):
+        raise ValueError(
+            f"--group-column needs a table or an array of that name, but the data is read as "
+            f"{raw.reading}. For files, use --group-pattern."
+        )
 
 
-def _check_size(found: Found, model: Any, request: Request, strict: bool) -> None:
+def _check_size(raw: RawData, model: Any, request: Request, strict: bool) -> None:
     """Arrays are resized for a model only with a word, or when `image_size` asks for it."""
     preprocessor, asked = Preprocessor.of(model), request.get("image_size")
     shape = preprocessor.shape
     if asked is not None and checks.sizes("image_size", asked) != shape[:2]:
         request.warnings.append(f"--image-size has no effect: the model takes inputs of shape {shape}.")
         asked = None
-    for part in () if preprocessor.crops_all else found.parts.values():
+    for part in () if preprocessor.crops_all else raw.parts.values():
         images = part.pictures
         if isinstance(images, np.ndarray) and images.ndim == len(shape) + 1 == 4 and not inputs.fits(images, shape):
             fault = f"The model takes inputs of shape {shape}, but the data's are {images.shape[1:]}."
@@ -93,11 +99,11 @@ def _check_size(found: Found, model: Any, request: Request, strict: bool) -> Non
                 request.warnings.append(f"{fault} They are resized, which may cost accuracy.")
 
 
-def _report(found: Found, request: Request, shown: Callable[[str], str]) -> list[LeftOut]:
+def _report(raw: RawData, request: Request, shown: Callable[[str], str]) -> list[LeftOut]:
     changed = {name for name, value in request.settings.items() if (name, value) != ("label_separator", "|")}
     for setting in sorted(changed - request.used - {"reading"}):
         flag = f"--{setting.replace('_', '-')}"
-        request.warnings.append(f"{flag} ({setting}) has no effect: the data is read as {found.reading}.")
+        request.warnings.append(f"{flag} ({setting}) has no effect: the data is read as {raw.reading}.")
     left_out = [LeftOut(shown(reason), list(map(shown, paths))) for reason, paths in request.left_out.items()]
     request.notes += (f"Left out {some(entry.paths, most=3)}: {entry.reason}." for entry in left_out[:20])
     for text in dict.fromkeys(request.notes):
@@ -116,13 +122,12 @@ def load(
     file_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    group_pattern: str | None = None,
     label_separator: str | None = None,
     images: str | os.PathLike[str] | None = None,
     skip_unreadable: bool = False,
     reading: str | None = None,
     prepare: str = "stretch",
-    _only_scored: bool = False,
-    _new_classes: bool = False,
 ) -> Data:
     """Reads labelled images. Files are decoded once, into a temporary file, so any number fits in memory.
 
@@ -138,50 +143,79 @@ def load(
             or file that `--class-names` takes.
         file_column: The CSV's column of file names.
         label_column: The CSV's column of labels, several columns of 0 and 1 as `a,b,c`, or the name of an array.
-        group_column: The CSV's column of groups, such as patients, which no split that we make divides.
+        group_column: The column of groups, such as patients, which no split that we make divides. One with a name such
+            as `patient_id` is found without this; `"none"` ignores it.
+        group_pattern: A regular expression that finds each file's group in its path, such as `patient\\d+`.
         label_separator: What separates several labels in one cell; by default `|`.
         images: The folder of the CSV's images, if they are not beside or below it.
         skip_unreadable: Name unreadable images and go on without them, instead of stopping.
         reading: Which way to read a source that has several; the error for such a source lists them.
-        prepare: For a new model: `"stretch"` each picture to its size, or crop it to its one `"character"`, without
-            specks and lines, or to its `"object"` on a plain backdrop. A trained model brings its own way.
+        prepare: For a new model: `"stretch"` or `"pad"` each picture to its size, or crop it to its one `"character"`,
+            without specks and lines, or to its `"object"` on a plain backdrop. A trained model brings its own way.
     """
-    checks.choice("prepare", prepare, ["stretch", *CROPS])
-    settings = {
+    options = {
         "image_size": image_size,
-        "file_column": file_column or None,
-        "label_column": label_column or None,
-        "group_column": group_column or None,
-        "label_separator": label_separator or None,
-        "images": str(images) if images else None,
-        "skip_unreadable": skip_unreadable or None,
+        "class_names": class_names,
+        "file_column": file_column,
+        "label_column": label_column,
+        "group_column": group_column,
+        "group_pattern": group_pattern,
+        "label_separator": label_separator,
+        "images": images,
+        "skip_unreadable": skip_unreadable,
         "reading": reading,
-        "prepare": None if prepare == "stretch" else prepare,
+        "prepare": prepare,
     }
+    return load_for("reading", source, model, **options)
+
+
+def _request(purpose: Purpose, model: Any, options: dict[str, Any]) -> Request:
+    """With the options that do not have their defaults."""
+    parameters = inspect.signature(load).parameters
+    for name in options.keys() - parameters.keys():
+        raise TypeError(f"There is no option {name!r}. Did you mean {checks.nearest(name, parameters)!r}?")
+    settings = {name: value for name, value in options.items() if value is not None and value is not False}
+    settings = {name: os.fspath(value) if name == "images" else value for name, value in settings.items()}
+    settings = {name: value for name, value in settings.items() if not isinstance(value, str) or value}
+    if checks.choice("prepare", settings.get("prepare", "stretch"), PREPARE_CHOICES) == "stretch":
+        settings.pop("prepare", None)
+    if settings.keys() >= {"group_pattern", "group_column"} and settings["group_column"].lower() != "none":
+        raise ValueError("Give --group-column or --group-pattern, not both.")
     as_images = model is None or spec_of(model).input_kind == "image"
-    request = Request({key: value for key, value in settings.items() if value is not None}, as_images)
+    return Request(settings, as_images, needs_groups=purpose == "training" and "group_pattern" not in settings)
+
+
+def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Data:
+    """`load`. For `"training"` and `"unknown"` the classes need not be the model's, and for `"scoring"` and
+    `"unknown"` only the split that is scored is decoded."""
+    class_names = options.pop("class_names", None)
+    request = _request(purpose, model, options)
+    only_scored, is_new = purpose in ("scoring", "unknown"), model is None or purpose in ("training", "unknown")
     with _opened(source, request) as (place, shown):
-        found = _find(place, request)
-        _check_choices(found, request)
-        labels, names, count = number_classes(found, class_names, None if _new_classes else model)
-        if _only_scored and (scored := next((s for s in ("test", "validation") if s in found.parts), None)):
-            found.parts = {scored: found.parts[scored]}
+        raw = _find(place, request)
+        _check_choices(raw, request)
+        if pattern := request.get("group_pattern"):
+            root = os.path.expanduser(
+                request.settings.get("images") or (place if isinstance(place, (str, os.PathLike)) else "")
+            )
+            root = root if os.path.isdir(root) else os.path.dirname(root) or "."
+            raw.reading += path_groups.assign(list(raw.parts.values()), pattern, root)
+        labels, names, count = number_classes(raw, class_names, None if is_new else model)
+        if only_scored and (scored := next((s for s in ("test", "validation") if s in raw.parts), None)):
+            raw.parts = {scored: raw.parts[scored]}
         if model is None:
-            preprocessor = inputs.inferred(found.parts.get("train") or next(iter(found.parts.values())), request)
+            preprocessor = inputs.inferred(raw.parts.get("train") or next(iter(raw.parts.values())), request)
         else:
             preprocessor = Preprocessor.of(model)
-            _check_size(found, model, request, _only_scored and isinstance(source, (tuple, list)))
-        if (model is None or _new_classes) and request.get("prepare"):
-            preprocessor = preprocessor.cropping(prepare)
-        elif request.get("prepare"):
+            _check_size(raw, model, request, only_scored and isinstance(source, (tuple, list)))
+        if (prepare := request.get("prepare")) and is_new:
+            preprocessor = preprocessor.preparing(prepare)
+        elif prepare:
             request.warnings.append("--prepare has no effect: a trained model prepares pictures in its own way.")
-        reader = inputs.Reader(list(found.parts.values()), preprocessor, request, model is None or _new_classes)
-        splits = {split: reader.read(part, labels[split], shown) for split, part in found.parts.items()}
-    origin = Origin(found.reading, dict(reader.shapes.most_common()), _report(found, request, shown))
-    chosen = {
-        key: x
-        for key, x in reader.preprocessor.preprocessing.to_dict().items()
-        if key == "levels" or prepare != "stretch"
-    }
+        reader = inputs.Reader(list(raw.parts.values()), preprocessor, request, is_new)
+        splits = {split: reader.read(part, labels[split], shown) for split, part in raw.parts.items()}
+    is_refined = bool(reader.preprocessor.preprocessing.to_dict()) and all(x.is_decoded for x in splits.values())
+    origin = Origin(raw.reading, dict(reader.shapes.most_common()), _report(raw, request, shown), is_refined)
+    steps = {key: x for key, x in reader.preprocessor.preprocessing.to_dict().items() if key == "levels" or prepare}
     train, validation, test = map(splits.get, ("train", "validation", "test"))
-    return Data(train, validation, test, names, count, preprocessor.shape, preprocessor.value_range, chosen, origin)
+    return Data(train, validation, test, names, count, preprocessor.shape, preprocessor.value_range, steps, origin)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_capsules._utils import checks
@@ -105,23 +106,13 @@ def overlaid(split: Split, size: tuple[int, ...], data: Data, pairs: int, random
     return result
 
 
-def few(split: Split, shots: int) -> Split:
-    """Up to `shots` images of each class. Those of a smaller number are among those of a larger."""
-    order = np.random.default_rng(0).permutation(len(split))
-    order = order[np.argsort(split.labels[order], kind="stable")]
-    places = np.arange(len(order)) - np.searchsorted(split.labels[order], split.labels[order])
-    if (counts := np.unique(split.labels, return_counts=True)[1]).min() < shots:
-        warnings.warn(f"shots is {shots}, but one class has only {counts.min()} training images.", stacklevel=2)
-    return split.take(np.sort(order[places < shots]))
-
-
 @dataclasses.dataclass
 class Protocol:
     """A protocol by its name. With a `model`, what it derives has that model's size."""
 
     name: str
     shots: int | None = None
-    model: Any = None
+    model: keras.Model | None = None
 
     def __post_init__(self) -> None:
         checks.choice("protocol", self.name, ("none", *MARGINS, "rotation", "few_shot"))
@@ -138,13 +129,15 @@ class Protocol:
     def _inside(self, canvas: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(max(n for n in range(1, side + 1) if self._with_margins(n) <= side) for side in canvas)
 
-    def load(self, source: Any, **options: Any) -> Data:
+    def load(self, purpose: loading.Purpose, source: Any, **options: Any) -> Data:
         """As `load`, in the size that leaves the protocol's margins within the model's."""
         if self.model is None or self.name not in MARGINS or len(shape := Preprocessor.of(self.model).shape) != 3:
-            return loading.load(source, self.model, **options)
+            return loading.load_for(purpose, source, self.model, **options)
         inside = self._inside(shape[:2])
         smaller = spec_of(self.model).replace(input_shape=(*inside, shape[2]))
-        data = loading.load(source, smaller, image_size=options.pop("image_size", None) or inside, **options)
+        data = loading.load_for(
+            purpose, source, smaller, image_size=options.pop("image_size", None) or inside, **options
+        )
         if next(iter(data.origin.shapes), ())[:2] == shape[:2]:
             warnings.warn(
                 f"The protocol {self.name} needs a margin, so the images are shrunk to {inside[0]}x{inside[1]} for "
@@ -153,17 +146,17 @@ class Protocol:
             )
         return data
 
-    def _check(self, split: Split) -> None:
+    def check(self, split: Split) -> None:
         if self.name not in ("none", "few_shot") and len(split.input_shape) != 3:
             raise ValueError(
                 f"The protocol {self.name} needs images, but the inputs have the shape {split.input_shape}."
             )
-        if split.labels.ndim == 2 and (self.shots or self.name in ("overlap", "few_shot")):
+        if split.multi_label and (self.shots or self.name in ("overlap", "few_shot")):
             what = "shots" if self.shots else f"The protocol {self.name}"
             raise ValueError(f"{what} needs one label for each image, but some have several or none.")
 
     def for_testing(self, split: Split, data: Data) -> Split:
-        self._check(split)
+        self.check(split)
         random = np.random.default_rng(0)
         if self.name == "affine":
             return distorted(split, self._canvas(data), random)
@@ -176,15 +169,6 @@ class Protocol:
         if self.name == "affine":
             return shifted(split, self._canvas(data), random)
         return overlaid(split, self._canvas(data), data, pairs, random) if self.name == "overlap" else split
-
-    def select(self, data: Data) -> Data:
-        """The images that take part, before `derive` changes them."""
-        assert data.train is not None
-        self._check(data.train)
-        shots, validation = self.shots, data.validation
-        if self.name == "few_shot":  # more labelled images would be more shots
-            shots, validation = shots or SHOTS, None
-        return dataclasses.replace(data, train=few(data.train, shots) if shots else data.train, validation=validation)
 
     def derive(self, data: Data) -> Data:
         """The validation images are like the training images, so that no checkpoint is chosen for the test."""

@@ -1,22 +1,19 @@
-"""Labelled inputs in memory or on disk, and their division into splits."""
+"""Labelled inputs in memory or on disk."""
 
 import copy
 import dataclasses
 import functools
 import hashlib
 import math
-import warnings
 from collections.abc import Iterator, Sequence, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold
 
 from keras_capsules.data import fingerprints
 from keras_capsules.data.pixel_file import PixelFile
 from keras_capsules.data.sources.readings import LeftOut
-
-SPLIT_SEED = 0  # not the model's seed: every model of a comparison sees the same splits
+from keras_capsules.spec import SeenInputs
 
 
 def _fingerprints(inputs: Any, count: int) -> np.ndarray:
@@ -123,6 +120,25 @@ class Origin:
     reading: str = "arrays"
     shapes: dict[tuple[int, ...], int] = dataclasses.field(default_factory=dict)
     left_out: list[LeftOut] = dataclasses.field(default_factory=list)
+    is_refined: bool = False  # its pictures are cropped, padded or levelled, and not just resized
+
+
+class Assignment(NamedTuple):
+    """A row of a run's `splits.csv`."""
+
+    input: str
+    split: str
+    group: str = ""  # its patient, or the first of its copies
+
+
+@dataclasses.dataclass(frozen=True)
+class Splitting:
+    """How a run has split a source."""
+
+    rows: list[Assignment]
+    summary: str  # what is tied or left out, if anything
+    seen: SeenInputs
+    is_restored: bool = False  # from a run's folder
 
 
 @dataclasses.dataclass
@@ -143,6 +159,18 @@ class Data:
     value_range: tuple[float, float]
     preparation: dict[str, Any] = dataclasses.field(default_factory=dict)
     origin: Origin = dataclasses.field(default_factory=Origin, repr=False)
+    splitting: Splitting | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Those of `train`, `validation` and `test` that there are, by name."""
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split}
+
+    @property
+    def labels(self) -> list[str]:
+        """The class names, or else the classes' indices as text."""
+        return self.class_names or [str(index) for index in range(self.num_classes)]
 
 
 def check_pixels(split: Split, value_range: tuple[float, float] | None, which: str) -> None:
@@ -159,31 +187,6 @@ def check_pixels(split: Split, value_range: tuple[float, float] | None, which: s
             f"{which} pixels lie between {lowest:.4g} and {highest:.4g}, but the model expects the range "
             f"{low:g} to {high:g}. Scale the pixels, or build the model with their value_range."
         )
-
-
-def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
-    """The rest and a stratified `fraction` of `split`, or None if nothing can be spared. Groups stay whole."""
-    if not fraction:
-        return split, None
-    labels = split.labels
-    if labels.ndim == 2:  # by each input's rarest class
-        labels = np.where(labels > 0, labels.sum(axis=0), np.inf).argmin(axis=1)
-    held = np.zeros(len(split), bool)
-    if split.groups is None:
-        # scikit-learn's ungrouped splitters refuse a class of one image, and a part smaller than the classes.
-        order = np.random.RandomState(SPLIT_SEED).permutation(len(labels))
-        order = order[np.argsort(labels[order], kind="stable")]
-        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-            held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
-    else:
-        folds = min(max(2, round(1 / fraction)), len(set(split.groups)), np.bincount(labels).max())
-        if folds < 2:
-            raise ValueError("A grouped split needs at least two groups, and two images of some class.")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class")
-            parts = StratifiedGroupKFold(folds).split(labels, labels, split.groups)
-            held[min((part for _, part in parts if len(part)), key=lambda p: abs(len(p) / len(held) - fraction))] = True
-    return split.take(~held), split.take(held) if held.any() else None
 
 
 def spread(items: Sized, count: int) -> np.ndarray:

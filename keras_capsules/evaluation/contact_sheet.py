@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from keras_capsules._utils import files
+from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
-from keras_capsules.data import Data, survey
+from keras_capsules.data import Data
 from keras_capsules.data.splits import spread
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 
@@ -21,7 +21,7 @@ def write(data: Data, path: Path) -> None:
     """A row for each class, and a block of columns for each split."""
     preprocessor = Preprocessor(data.input_shape, data.value_range)
     preprocessor.check_takes_pictures()
-    names, splits, step = survey.names_of(data), survey.splits_of(data), _TILE + _GAP
+    names, splits, step = data.labels, data.splits, _TILE + _GAP
     classes = spread(names, MOST_CLASSES)
     width = _NAMES + sum(EACH[name] * step + 3 * _GAP for name in splits)
     sheet = Image.new("RGB", (width, _TITLES + step * len(classes)), "lightgrey")
@@ -36,12 +36,11 @@ def write(data: Data, path: Path) -> None:
     for name, split in splits.items():
         draw.text((left, _GAP), name, "black", font)
         for row, index in enumerate(classes):
-            members = np.flatnonzero(split.labels[:, index] if split.labels.ndim == 2 else split.labels == index)
+            members = np.flatnonzero(split.labels[:, index] if split.multi_label else split.labels == index)
             for column, pixels in enumerate(preprocessor.picture(split.inputs(members[spread(members, EACH[name])]))):
                 tile = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
                 tile = tile.resize(size, Image.Resampling.NEAREST if factor >= 1 else Image.Resampling.BILINEAR)
                 sheet.paste(tile, (left + column * step, _TITLES + row * step))
         left += EACH[name] * step + 3 * _GAP
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(path) as partial:
+    with outputs.writing(path) as partial:
         sheet.save(partial, "PNG")

@@ -4,27 +4,31 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from keras_capsules.inference.scoring import THRESHOLD, finite, presence
 
 
-def _found(scores: np.ndarray, each: int | None) -> np.ndarray:
-    """The classes above the threshold; or the best ones, if `each` input is known to show so many."""
+def predicted(labels: np.ndarray, scores: np.ndarray, each: int | None = None) -> np.ndarray:
+    """The model's answers in the form of `labels`: the best class; or for multi-hot labels, the classes above the
+    threshold, or the best ones if `each` input is known to show so many."""
+    if labels.ndim == 1:
+        return scores.argmax(axis=1)
     return scores > THRESHOLD if each is None else np.argsort(np.argsort(-scores, kind="stable")) < each
 
 
+def is_right(labels: np.ndarray, scores: np.ndarray, each: int | None = None) -> np.ndarray:
+    """For each input, whether its class, or its whole set of classes, is right."""
+    return (predicted(labels, scores, each) == labels).reshape(len(labels), -1).all(axis=1)
+
+
 def accuracy(labels: np.ndarray, scores: np.ndarray, each: int | None = None) -> float:
-    """The share of inputs whose class, or whole set of classes, is right."""
-    if labels.ndim == 2:
-        return float((_found(scores, each) == labels.astype(bool)).all(axis=1).mean())
-    return float((scores.argmax(axis=1) == labels).mean())
+    return float(is_right(labels, scores, each).mean())
 
 
 def auc(present: np.ndarray, scores: np.ndarray) -> float:
-    """The chance that a member of a class scores above another input, with ties counting half."""
-    members, others = scores[present], np.sort(scores[~present])
-    below = np.searchsorted(others, members, "left") + np.searchsorted(others, members, "right")
-    return float(below.sum() / (2 * len(members) * len(others)))
+    """The chance that a member of a class scores above another input. Infinite scores are allowed."""
+    return float(metrics.roc_auc_score(present, np.nan_to_num(scores.astype("float32")).astype(float)))
 
 
 def summary(
@@ -32,19 +36,15 @@ def summary(
 ) -> dict[str, Any]:
     """Accuracy, and means over the classes that occur in `labels`. AUC is each class against the rest."""
     count = finite(scores).shape[1]
-    present = presence(labels, count)
-    predicted = _found(scores, each) if labels.ndim == 2 else presence(scores.argmax(axis=1), count)
-    support, claimed, hits = (marks.sum(axis=0) for marks in (present, predicted, present & predicted))
-    precision, recall = hits / np.maximum(claimed, 1), hits / np.maximum(support, 1)
-    f1 = 2 * hits / np.maximum(support + claimed, 1)
+    present, answers = presence(labels, count), presence(predicted(labels, scores, each), count)
+    # scikit-learn takes a single column for two classes, and that column's own is the second.
+    options = {"labels": [1] if count == 1 else None, "zero_division": 0}
+    precision, recall, f1, support = metrics.precision_recall_fscore_support(present, answers, **options)
     mixed = (support > 0) & (support < len(labels))
-    aucs: list[float | None] = []
-    for start in range(0, count, 64):  # a block's columns are copied into rows, which are quick to scan
-        block = (np.ascontiguousarray(array[:, start : start + 64].T) for array in (present, scores))
-        aucs += (auc(own, values) if both else None for own, values, both in zip(*block, mixed[start:]))
+    aucs = [auc(present[:, index], scores[:, index]) if mixed[index] else None for index in range(count)]
     balanced = recall
     if labels.ndim == 2:  # recall alone would reward predicting every class
-        specificity = (len(labels) - support - claimed + hits) / np.maximum(len(labels) - support, 1)
+        specificity = metrics.recall_score(~present, ~answers, average=None, **options)
         balanced = np.where(mixed, (recall + specificity) / 2, recall)
     occurs = support > 0 if support.any() else np.ones(count, bool)
     columns = zip(class_names or map(str, range(count)), support, precision, recall, f1, aucs)

@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import matplotlib.pyplot  # noqa: F401 - lets a notebook display the figures
 import numpy as np
+import sklearn.metrics
 from keras import ops
 from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.figure import Figure
-from sklearn import metrics
 
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.sources.arrays import plain_labels
+from keras_capsules.evaluation import metrics
 from keras_capsules.inference import scoring
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
@@ -54,7 +56,7 @@ def _grid(rows: int, columns: int, side: float = 1.15, title: float = 0.0) -> tu
     return figure, grid
 
 
-def _show(axes: Any, image: np.ndarray, model: Any, **kwargs: Any) -> None:
+def _show(axes: Any, image: np.ndarray, model: keras.Model, **kwargs: Any) -> None:
     """Images of other than three channels are shown as their mean."""
     if image.ndim != 3:
         raise ValueError(f"This plot needs images (height, width, channels), but an input's shape is {image.shape}.")
@@ -64,12 +66,12 @@ def _show(axes: Any, image: np.ndarray, model: Any, **kwargs: Any) -> None:
     axes.imshow(unit if unit.shape[2] == 3 else unit.mean(axis=2), cmap="gray", vmin=0, vmax=1, **kwargs)
 
 
-def _batch(model: Any, x: Any) -> np.ndarray:
+def _batch(model: keras.Model, x: Any) -> np.ndarray:
     x = np.asarray(x, "float32")
     return x[..., None] if x.ndim < len(model.input_shape) else x
 
 
-def reconstructions(model: Any, x: Any, count: int = 10) -> Figure:
+def reconstructions(model: keras.Model, x: Any, count: int = 10) -> Figure:
     """The first `count` images of `x`, above what the decoder draws from their capsules."""
     x = _batch(model, x[:count])
     drawn, predicted = model.reconstruct(x), model.predict_on_batch(x).argmax(axis=1)
@@ -83,7 +85,9 @@ def reconstructions(model: Any, x: Any, count: int = 10) -> Figure:
     return figure
 
 
-def dimension_sweep(model: Any, image: Any, capsule: int | None = None, reach: float = 0.25, steps: int = 7) -> Figure:
+def dimension_sweep(
+    model: keras.Model, image: Any, capsule: int | None = None, reach: float = 0.25, steps: int = 7
+) -> Figure:
     """What the decoder draws as each dimension of one capsule moves from `-reach` to `+reach`.
 
     Args:
@@ -117,7 +121,7 @@ def dimension_sweep(model: Any, image: Any, capsule: int | None = None, reach: f
     return figure
 
 
-def _coupling_maps(model: Any, x: np.ndarray) -> np.ndarray | None:
+def coupling_maps(model: keras.Model, x: np.ndarray) -> np.ndarray | None:
     """`(batch, iterations, height, width)`: the finest level's couplings to the most active output, over uniform."""
     calls = anatomy.calls_of(model, x)
     routed = [call for call in calls if isinstance(call.layer, DenseCaps)]
@@ -136,14 +140,14 @@ def _coupling_maps(model: Any, x: np.ndarray) -> np.ndarray | None:
     except NoCouplings:
         return None
     active = _array(call.outputs[1] if call.layer.return_activations else squashes.length(call.outputs)).argmax(axis=1)
-    own = couplings[np.arange(len(x)), :, sum(sizes[:finest]) : sum(sizes[: finest + 1]), active]
-    return own.reshape(*own.shape[:2], *source.shape[1:3], -1).mean(axis=-1) * couplings.shape[-1]
+    to_active = couplings[np.arange(len(x)), :, sum(sizes[:finest]) : sum(sizes[: finest + 1]), active]
+    return to_active.reshape(*to_active.shape[:2], *source.shape[1:3], -1).mean(axis=-1) * couplings.shape[-1]
 
 
-def coupling_map(model: Any, x: Any, count: int = 8) -> Figure:
+def coupling_map(model: keras.Model, x: Any, count: int = 8) -> Figure:
     """For each routing iteration, how strongly each part of the image is coupled to the most active output."""
     x = _batch(model, x[:count])
-    maps = _coupling_maps(model, x)
+    maps = coupling_maps(model, x)
     if maps is None:
         raise ValueError(
             "A coupling map needs a model with one DenseCaps or DynamicRouting layer that is fed from a 2D grid, "
@@ -167,7 +171,7 @@ def coupling_map(model: Any, x: Any, count: int = 8) -> Figure:
     return figure
 
 
-def capsule_lengths(model: Any, x: Any) -> Figure:
+def capsule_lengths(model: keras.Model, x: Any) -> Figure:
     """Capsule lengths by layer. A capsule counts as dead if no input in `x` makes it longer than 0.05."""
     x, by_layer = _batch(model, x), {}  # type: ignore[var-annotated]
     for start in range(0, len(x), 32):
@@ -204,7 +208,7 @@ def _single(labels: Any) -> np.ndarray:
 def confusion_matrix(labels: Any, scores: Any, class_names: Sequence[str] | None = None) -> Figure:
     """For each true class, the share of its inputs that went to each class. `scores` are from `predict`."""
     count = np.shape(scores)[1]
-    counts = metrics.confusion_matrix(_single(labels), np.argmax(scores, axis=1), labels=range(count))
+    counts = sklearn.metrics.confusion_matrix(_single(labels), np.argmax(scores, axis=1), labels=range(count))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     side = float(np.clip(3.5 + 0.3 * count, 5, 11))
     figure = Figure(figsize=(side + 1, side), layout="constrained")
@@ -223,31 +227,31 @@ def confusion_matrix(labels: Any, scores: Any, class_names: Sequence[str] | None
     return figure
 
 
-def _worst(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+def worst_rows(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
     """The wrong answers in which an absent class most outscores a present one."""
     present = scoring.presence(labels, scores.shape[1])
     lead = np.where(present, 0, scores).max(axis=1) - np.where(present, scores, 1).min(axis=1)
-    wrong = ((scores > scoring.THRESHOLD) != present).any(axis=1) if labels.ndim == 2 else scores.argmax(1) != labels
+    wrong = ~metrics.is_right(labels, scores)
     order = np.argsort(-lead, kind="stable")
     return order[wrong[order]][:count]
 
 
-def worst_mistakes(model: Any, x: Any, y: Any, count: int = 16) -> Figure:
+def worst_mistakes(model: keras.Model, x: Any, y: Any, count: int = 16) -> Figure:
     """The images that the model got wrong by the widest margin, with the true and the predicted class."""
     x, labels, names = _batch(model, x), plain_labels(y), np.array(spec_of(model).labels)
     scores = model.predict(x, verbose=0)
-    worst = _worst(labels, scores, count)
+    worst = worst_rows(labels, scores, count)
     figure, grid = _grid(max(1, math.ceil(len(worst) / 8)), 8, 1.45, 0.35)
     if not len(worst):
         figure.suptitle("No mistakes")
     for axes, index in zip(grid.flat, worst):
         _show(axes, x[index], model)
         if labels.ndim == 2:
-            true, said = (", ".join(names[row]) or "none" for row in (labels[index] > 0, scores[index] > 0.5))
+            true, predicted = (", ".join(names[row]) or "none" for row in (labels[index] > 0, scores[index] > 0.5))
         else:
-            true, said = names[labels[index]], names[scores[index].argmax()]
+            true, predicted = names[labels[index]], names[scores[index].argmax()]
         axes.set_title(
-            f"is {_short(true, 16)}\nsaid {_short(said, 16)}\n{scores[index].max():.2f}",
+            f"is {_short(true, 16)}\npredicted {_short(predicted, 16)}\n{scores[index].max():.2f}",
             fontsize=9,
             **AS_TYPED,
         )
@@ -265,13 +269,13 @@ def robustness(rows: Sequence[Mapping[str, Any]]) -> Figure:
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     panels = figure.subplots(1, len(units), sharey=True)
     for axes, (change, unit) in zip(panels, units.items()):
-        own = [row for row in rows if row["change"] in ("none", change)]
+        points = [row for row in rows if row["change"] in ("none", change)]
         for key, label, line in (
             ("accuracy", "as trained", "o-"),
             ("accuracy_one_iteration", "one iteration", "x--"),
         ):
-            if own[0][key] is not None:
-                axes.plot([row["amount"] for row in own], [row[key] for row in own], line, label=label)
+            if points[0][key] is not None:
+                axes.plot([row["amount"] for row in points], [row[key] for row in points], line, label=label)
         axes.set(title=change, xlabel=unit, ylim=(0, 1.02))
     panels[0].set_ylabel("accuracy")
     panels[0].legend(loc="lower left")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import keras
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
 from keras_capsules.evaluation import plots, robustness, trust
-from keras_capsules.evaluation.evaluating import SCOPES, measured, scored_split
+from keras_capsules.evaluation.evaluating import measured, scope_of, select
 from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
@@ -65,11 +66,13 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
         yield (
             "Unknown inputs",
             [["measure", "value"], *rows["unknown"]],
-            "Each AUROC is the chance that this sign rates an unknown input as stranger than one of the model's own.",
+            "Each AUROC is the chance that this signal is higher for an unknown input than for a known one.",
         )
 
 
-def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
+def _sections(
+    model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any]
+) -> Iterator[tuple[str, Any, str]]:
     """Each section that applies: its title, its figure or table, and how to read it."""
     names, labels, is_image = spec_of(model).labels, split.labels, len(split.input_shape) == 3
     shuffled = np.random.default_rng(0).permutation(len(split))
@@ -83,7 +86,7 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
         [["class", "inputs", "precision", "recall", "F1", "AUC"], *(list(r.values()) for r in per_class)],
         "The weakest class comes first. Low recall: its inputs are missed. Low precision: it takes others' inputs.",
     )
-    if labels.ndim == 1:
+    if not split.multi_label:
         yield (
             "Confusion matrix",
             plots.confusion_matrix(labels, scores, names),
@@ -97,7 +100,7 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
                 "The darkest cells off the diagonal, by name.",
             )
     yield from _trust_sections(result)
-    if is_image and len(worst := plots._worst(labels, scores, 16)):
+    if is_image and len(worst := plots.worst_rows(labels, scores, 16)):
         yield (
             "Worst mistakes",
             plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
@@ -116,7 +119,7 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
             "A column that does not change is a dimension that the decoder does not use.",
         )
     if any(isinstance(call.layer, CapsuleLayer) for call in anatomy.calls_of(model, sample[:1])):
-        if is_image and plots._coupling_maps(model, sample[:1]) is not None:
+        if is_image and plots.coupling_maps(model, sample[:1]) is not None:
             yield (
                 "Couplings",
                 plots.coupling_map(model, varied),
@@ -153,20 +156,19 @@ def _sections(model: Any, split: Split, scores: np.ndarray, result: dict[str, An
 def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = None, **options: Any) -> Path:
     """Writes `out_dir/index.html`, a page of scores and plots that needs no other file, and returns its path.
 
-    `model`, `source`, `unknown` and `options` are as in `evaluate`.
+    `model`, `source`, `unknown` and `options`, such as `include_training`, are as in `evaluate`.
     """
+    outputs.check(path := Path(out_dir).expanduser() / "index.html")
     model = resolve(model)
-    split, which = scored_split(model, source, **options)
+    split, which, left_out = select(model, source, **options)
     scores, result = measured(model, split, unknown)
     titles = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
-    scope = SCOPES[which]
+    scope = scope_of(which, left_out)
     page = _template().render(
         name=model.name,
         tiles={title: result[key] for key, title in titles.items()},
         facts=[*list(facts(model).items())[1:], ("Scored on", f"{scope}: {len(split):,} inputs")],
         sections=_sections(model, split, scores, result),
     )
-    path = Path(out_dir).expanduser() / "index.html"
-    path.parent.mkdir(parents=True, exist_ok=True)
     outputs.write_text(path, page)
     return path

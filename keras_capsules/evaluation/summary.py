@@ -8,14 +8,16 @@ from keras_capsules._utils.log import some
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import DenseCaps
 from keras_capsules.models import anatomy
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.routing import table
 from keras_capsules.spec import spec_of
 
 
-def facts(model: Any) -> dict[str, str]:
+def facts(model: keras.Model) -> dict[str, str]:
     names, limits = spec_of(model).class_names, spec_of(model).value_range
-    decoder, settings = anatomy.decoder_of(model), getattr(model, "preparation", {})
+    decoder, steps = anatomy.decoder_of(model), Preprocessor.of(model).preprocessing
     calibration = spec_of(model).calibration
+    seen = len(spec_of(model).seen.train) // 8
     pixels = f", values from {limits[0]:g} to {limits[1]:g}" if limits else ""
     routings = dict.fromkeys(table.name_of(layer.routing) for layer in walk(model) if isinstance(layer, DenseCaps))
     return {
@@ -24,10 +26,11 @@ def facts(model: Any) -> dict[str, str]:
         "Classes": f"{model.output_shape[-1]}" + (f": {some(names, most=10)}" if names else ", unnamed"),
         "Parameters": f"{model.count_params():,}"
         + (f" ({decoder.count_params():,} in the decoder)" if decoder else ""),
-        "Image files": f"cropped to their subject, which becomes {settings['ink']}"
-        if "ink" in settings
-        else "stretched to fit",
+        "Image files": f"cropped to their subject, which becomes {steps.crop.ink}"
+        if steps.crop
+        else f"{'padded' if steps.to_dict().get('fit') == 'pad' else 'stretched'} to fit",
         "Calibration": f"on {calibration['count']:,} images" if calibration else "none",
+        "Trained on": f"{seen:,} inputs, which it recognizes" if seen else "inputs of which it has no record",
     } | ({"Routing": ", ".join(routings)} if routings else {})
 
 

@@ -13,32 +13,32 @@ import numpy as np
 from keras import ops
 from scipy import optimize, special, stats
 
-from keras_capsules._utils import files
+from keras_capsules._utils import outputs
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, Split, load
-from keras_capsules.data.splits import hold_out
-from keras_capsules.inference import answers, scoring
+from keras_capsules.data.splitting import hold_out
+from keras_capsules.inference import answers, scoring, unseen
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.models.capsule_model import CapsuleModel
-from keras_capsules.models.copying import save_model
 from keras_capsules.models.migrations import migrated
 from keras_capsules.models.pretrained import path_of
+from keras_capsules.spec import Calibration, SeenInputs, spec_of
 
 KNOWN_SHARE = 0.97  # of the inputs that are like the validation images
 LEAST_IMAGES = 2
 FEW_IMAGES = 50
 
 
-def _slopes(labels: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+def _slopes(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float, float | None]:
     """The likeliest logits of the form `slope * score + log_slope * log(score)`, which keep the classes' order.
 
     The first term suits lengths and logits, and the second probabilities. As in Platt (1999) the labels are softened by
     one imagined mistake, so that a model without mistakes does not come out certain.
     """
-    scores, present, doubt = scores.astype(float), scoring.presence(labels, scores.shape[1]), 1 / (len(labels) + 2)
+    scores, present, smoothing = scores.astype(float), scoring.presence(labels, scores.shape[1]), 1 / (len(labels) + 2)
     terms = np.stack([scores, np.log(np.maximum(scores, answers.LEAST_SCORE)), np.ones_like(scores)], axis=-1)
     several = labels.ndim == 2
-    targets = np.where(present, 1 - doubt, doubt / (1 if several else max(1, scores.shape[1] - 1)))
+    targets = np.where(present, 1 - smoothing, smoothing / (1 if several else max(1, scores.shape[1] - 1)))
     sizes = np.maximum(terms.std(axis=(0, 1)), [1e-9, 1e-9, 1])
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -49,10 +49,10 @@ def _slopes(labels: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
 
     bounds = [(0, None), (0, None if scores.min() >= 0 else 0), (None, None)]
     slope, log_slope, offset = optimize.minimize(loss, np.zeros(3), jac=True, bounds=bounds).x / sizes
-    return {"slope": float(slope), "log_slope": float(log_slope), "offset": float(offset) if several else None}
+    return float(slope), float(log_slope), float(offset) if several else None
 
 
-def _limit(values: np.ndarray) -> float:
+def _threshold(values: np.ndarray) -> float:
     """What `KNOWN_SHARE` of further values stay under. Too few to tell are taken to be normally distributed."""
     count = len(values)
     if (rank := math.ceil(KNOWN_SHARE * (count + 1))) <= count:
@@ -61,45 +61,67 @@ def _limit(values: np.ndarray) -> float:
     return float(max(values.max(), values.mean() + reach * values.std(ddof=1)))
 
 
-def fitted(labels: np.ndarray, found: dict[str, np.ndarray]) -> Any:
+def fitted(labels: np.ndarray, signals: dict[str, np.ndarray]) -> Calibration:
     """The calibration for inputs with these labels and these `answers.signals`."""
-    calibration = {"count": len(labels)} | _slopes(labels, scoring.finite(found["scores"]))
-    tensors = {key: ops.convert_to_tensor(value) for key, value in found.items()}
-    ood_signals = {key: ops.convert_to_numpy(value) for key, value in answers.ood_signals(calibration, tensors).items()}
-    calibration["ood_statistics"] = {
-        key: [float(x.mean()), max(float(x.std()), 1e-2)] for key, x in ood_signals.items()
-    }
-    # The margin keeps rounding from deciding about an image that sets the limit.
-    return calibration | {"threshold": _limit(ops.convert_to_numpy(answers.ood_score(calibration, tensors))) + 1e-3}
+    slope, log_slope, offset = _slopes(labels, scoring.finite(signals["scores"]))
+    calibration = Calibration(
+        count=len(labels), slope=slope, log_slope=log_slope, offset=offset, ood_statistics={}, threshold=0
+    )
+    tensors = {key: ops.convert_to_tensor(value) for key, value in signals.items()}
+    for name, signal in answers.ood_signals(calibration, tensors).items():
+        values = ops.convert_to_numpy(signal)
+        calibration["ood_statistics"][name] = [float(values.mean()), max(float(values.std()), 1e-2)]
+    # The margin keeps rounding from deciding about an image that sets the threshold.
+    calibration["threshold"] = _threshold(ops.convert_to_numpy(answers.ood_score(calibration, tensors))) + 1e-3
+    return calibration
 
 
-def on_split(model: keras.Model, split: Any) -> Any | None:
-    """The calibration on validation data, if that is a split of enough images and the model can store one."""
-    if not isinstance(model, CapsuleModel) or not isinstance(split, Split) or len(split) < LEAST_IMAGES:
-        return None
+def _on_inputs(model: CapsuleModel, split: Split) -> Calibration:
     return fitted(split.labels, answers.collect(answers.signals, model, scoring.batches_of(split)))
 
 
-def _unseen(data: Data, fraction: float | None) -> Split | None:
-    if data.validation:
-        if fraction is not None:
-            warnings.warn("validation_fraction has no effect: the data has a validation split.", stacklevel=3)
-        return data.validation
-    if data.train is None:
-        raise ValueError("The data has only a test split, which would then no longer test the calibration.")
-    if fraction is None and data.test is None:
+def on_split(model: keras.Model, split: Any) -> Calibration | None:
+    """The calibration on validation data, if that is a split of enough images and the model can store one."""
+    is_possible = isinstance(model, CapsuleModel) and isinstance(split, Split) and len(split) >= LEAST_IMAGES
+    return _on_inputs(model, split) if is_possible else None
+
+
+def _held_out(data: Data, fraction: float | None, has_digests: bool) -> Split | None:
+    """What a run on this source would have validated on, for a model that recognizes none of it."""
+    assert data.train is not None
+    if fraction is not None or data.test is not None:
+        return hold_out(data.train, 0.1 if fraction is None else fraction)[1]
+    if not has_digests:
         warnings.warn(
             f"All {len(data.train):,} images are used, so the model must not have trained on them. If it has, give the "
             "validation_fraction of that run (by default 0.1).",
-            stacklevel=3,
+            stacklevel=4,
         )
-        return data.train
-    return hold_out(data.train, 0.1 if fraction is None else fraction)[1]
+    return data.train
 
 
-def _store(calibration: dict[str, Any], source: Path, target: Path) -> None:
+def _unseen(data: Data, fraction: float | None, seen: SeenInputs) -> Split | None:
+    """The inputs to calibrate on."""
+    remedy = "Calibration needs labelled inputs that the model has neither trained nor been tested on."
+    if (split := data.validation or data.train) is None:
+        raise ValueError("The data has only a test split, which would then no longer test the calibration.")
+    is_known = bool(seen) and any(seen.contains(name, split.digests).any() for name in vars(seen))
+    if not is_known and not data.validation:
+        return _held_out(data, fraction, bool(seen))
+    if fraction is not None:
+        reason = "the data has a validation split" if data.validation else "the model knows its training inputs"
+        warnings.warn(f"validation_fraction has no effect: {reason}.", stacklevel=3)
+    try:
+        return unseen.without(split, seen, ("train", "test"), remedy)
+    except unseen.NothingUnseen:
+        if not (data.validation and data.train):
+            raise
+    return unseen.without(data.train, seen, ("train", "test"), remedy)  # its run had no use for that split either
+
+
+def _store(calibration: Calibration, source: Path, partial: Path) -> None:
     """Changes nothing else in the file, which may hold an optimizer's state."""
-    with files.replacing(target) as partial, zipfile.ZipFile(source) as old, zipfile.ZipFile(partial, "w") as new:
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(partial, "w") as new:
         config = json.loads(old.read("config.json"))
         config["config"] = migrated(config["config"])
         config["config"]["spec"]["calibration"] = calibration
@@ -112,15 +134,15 @@ def calibrate(
 ) -> CapsuleModel:
     """Teaches a model its `confidence` and what it knows, from labelled images that it has not trained on.
 
-    Those are the validation split; or else, if there is a test split, the part of the training split that `train`
-    holds out; or else the whole source. Test images are never used.
+    Those are the validation split, or else the training split, without the training and test inputs of the model's
+    run. For a model that knows none of the inputs, a source with a test split gives the part that `train` holds out.
 
     Args:
         model: A model, a `.keras` file or a run folder, which is changed in place; or a pretrained name. A plain Keras
             model is left as it is, and a `CapsuleModel` is made of it.
         source: As in `evaluate`.
         out: A `.keras` file to write, which leaves a given file as it is.
-        validation_fraction: The share that `train` held out, if not 0.1.
+        validation_fraction: That part, if not 0.1.
         **options: Passed to `keras_capsules.data.load`.
 
     Returns:
@@ -130,19 +152,26 @@ def calibrate(
         raise ValueError(f"out must name a .keras file, but is {out}.")
     if validation_fraction is not None and not 0 < validation_fraction <= 0.5:
         raise ValueError(f"validation_fraction must be above 0 and at most 0.5, but is {validation_fraction!r}.")
-    path, given = path_of(model) if isinstance(model, (str, os.PathLike)) else None, usable(model)
-    if path and out is None and not isinstance(given, CapsuleModel):
+    path = path_of(model) if isinstance(model, (str, os.PathLike)) else None
+    target = path if out is None else Path(out).expanduser()
+    in_place = bool(path and target and target.exists() and target.samefile(path))
+    if target and not in_place:
+        outputs.check(target)
+    given = usable(model)
+    if in_place and not isinstance(given, CapsuleModel):
         raise ValueError(f"{path} is a plain Keras model, which cannot hold a calibration. Name a new file with --out.")
+    seen = spec_of(given).seen
+    if not seen and not options.get("group_pattern"):  # its run was split by no column that it was not told of
+        options["group_column"] = options.get("group_column") or "none"
     data = source if isinstance(source, Data) else load(source, given, **options)
-    split = _unseen(data, validation_fraction)
+    split = _unseen(data, validation_fraction, seen)
     if split is None or len(split) < LEAST_IMAGES:
         raise ValueError(f"Calibration needs {FEW_IMAGES} validation images or more, but has {len(split or ())}.")
     if len(split) < FEW_IMAGES:
         warnings.warn(f"A calibration on {len(split)} images is rough. Give it {FEW_IMAGES} or more.", stacklevel=2)
     model = given if isinstance(given, CapsuleModel) else CapsuleModel(given.inputs, given.outputs, given.name)
-    model.calibration = on_split(model, checked_split(model, split))
-    if path and model is given:
-        _store(model.calibration, path, Path(out or path).expanduser())
-    elif out is not None:
-        save_model(model, Path(out).expanduser())
+    model.calibration = calibration = _on_inputs(model, checked_split(model, split))
+    if target:
+        with (outputs.editing if in_place else outputs.writing)(target) as partial:
+            _store(calibration, path, partial) if path and model is given else model.save(partial)
     return model

@@ -39,8 +39,8 @@ def pictures_in(given: Any) -> Iterator[Any]:
             raise ValueError(f"predict takes paths, Pillow images and arrays, but was given a {type(item).__name__}.")
         elif not os.path.isdir(item):
             yield os.fspath(item)
-        elif found := list(find_images(item)):
-            yield from found
+        elif files := list(find_images(item)):
+            yield from files
         else:
             raise ValueError(f"The folder {item} holds no images.")
 
@@ -55,7 +55,7 @@ def _show(pixels: np.ndarray, path: str, folder: Path, numbers: dict[str, int]) 
         target, numbers[stem] = folder / (f"{stem}.png" if number == 1 else f"{stem}-{number}.png"), number
         if not target.exists():  # never over an earlier picture, nor over the user's own
             break
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(target)
+    Image.fromarray(np.rint(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).astype("uint8")).save(target)
 
 
 def predict(
@@ -89,7 +89,7 @@ def predict(
     files = list(pictures_in(paths))
     model = usable(model)
     preprocessor = Preprocessor.of(model)
-    names = spec_of(model).labels
+    names, multi_label = spec_of(model).labels, spec_of(model).multi_label
     size = scoring.batch_size_for(preprocessor.shape)
 
     results, numbers = [], dict[str, int]()
@@ -105,19 +105,19 @@ def predict(
         if not pictures:
             continue
         batch = preprocessor.scale(np.stack([pixels for _, pixels in pictures]))
-        found = answers.of_batches(model, [batch])
+        outputs = answers.of_batches(model, [batch])
         blanks = ops.convert_to_numpy(answers.is_blank(model, ops.convert_to_tensor(batch)))
-        for index, ((path, pixels), scores) in enumerate(zip(pictures, found["scores"])):
+        for index, ((path, pixels), scores) in enumerate(zip(pictures, outputs["scores"])):
             if show_input is not None:
                 _show(pixels, path or "picture", Path(show_input), numbers)
             order = np.argsort(-scores, kind="stable")
             result: dict[str, Any] = {"path": path, "label": names[order[0]], "score": float(scores[order[0]])}
-            result |= {key: found[key][index].item() if key in found else None for key in ("confidence", "known")}
+            result |= {key: outputs[key][index].item() if key in outputs else None for key in ("confidence", "known")}
             if blanks[index]:
                 result["known"] = False
-            if "angle" in found:
-                result["angle"] = found["angle"][index].item()
-            if spec_of(model).multi_label:
+            if "angle" in outputs:
+                result["angle"] = outputs["angle"][index].item()
+            if multi_label:
                 result["labels"] = [names[i] for i in order if scores[i] > scoring.THRESHOLD]
             if top_k:
                 result["top"] = [{"label": names[i], "score": float(scores[i])} for i in order[:top_k]]

@@ -21,14 +21,19 @@ def batch_size_for(shape: Sequence[Any]) -> int:
     return int(np.clip(2**19 // math.prod(size or 1 for size in shape), 8, 128))
 
 
-def batches_of(split: Any) -> Iterable[np.ndarray]:
+def batches_of(split: Split) -> Iterable[np.ndarray]:
     return split.batches(batch_size_for(split.input_shape))
 
 
 def check_model(model: Any, source: Any = None) -> None:
     """Refuses a model whose labels would mean nothing. `source` is the file or name that it came from."""
-    name = source if isinstance(source, (str, os.PathLike)) else f"The model {getattr(model, 'name', model)!r}"
-    shapes = getattr(model, "input_shape", None), getattr(model, "output_shape", None)
+    if not isinstance(model, keras.Model):
+        raise ValueError(f"A model is a Keras model, a .keras file or a pretrained name, not a {type(model).__name__}.")
+    name = source if isinstance(source, (str, os.PathLike)) else f"The model {model.name!r}"
+    try:
+        shapes = model.input_shape, model.output_shape
+    except AttributeError:  # a subclass, or a model that is not built
+        shapes = None, None
     is_single = [isinstance(shape, tuple) and not any(map(keras.tree.is_nested, shape)) for shape in shapes]
     if not all(is_single) or len(shapes[1] or ()) != 2:
         raise ValueError(
@@ -40,7 +45,7 @@ def check_model(model: Any, source: Any = None) -> None:
             raise ValueError(f"{name} has NaN or infinite weights in {weight.path}. {_RETRAIN}")
 
 
-def scores_of(model: Any, batches: Iterable[np.ndarray]) -> np.ndarray:
+def scores_of(model: keras.Model, batches: Iterable[np.ndarray]) -> np.ndarray:
     outputs = (keras.tree.flatten(model.predict_on_batch(batch))[0] for batch in batches)
     return np.concatenate([np.asarray(output, "float32") for output in outputs])
 
@@ -57,8 +62,8 @@ def presence(labels: np.ndarray, num_classes: int) -> np.ndarray:
     return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(num_classes)
 
 
-def checked_split(model: Any, split: Split) -> Split:
-    shape = tuple(model.input_shape[1:])
+def checked_split(model: keras.Model, split: Split) -> Split:
+    shape = spec_of(model).input_shape
     if len(shape) != len(split.input_shape) or any(n not in (None, m) for n, m in zip(shape, split.input_shape)):
         raise ValueError(
             f"The model takes inputs of shape {shape}, but the data's are {split.input_shape}. Load it for the model."
@@ -67,6 +72,6 @@ def checked_split(model: Any, split: Split) -> Split:
     return split
 
 
-def usable(source: Any) -> Any:
+def usable(source: Any) -> keras.Model:
     check_model(model := resolve(source), source)
     return model

@@ -59,7 +59,10 @@ def test_evaluate_says_what_it_scored(trained, cli):
         1,
     )
     assert [row["count"] for row in result["per_class"]] == [0, 3, 3]
-    assert "whole source, which has no test split: 90 images" in cli("evaluate", run, "--data", data / "Train")[1]
+    assert (
+        "no test split, without 81 inputs that the model has trained on: 9 images"
+        in cli("evaluate", run, "--data", data / "Train")[1]
+    )
 
 
 def test_predict(trained, cli, tmp_path):

@@ -33,7 +33,7 @@ def test_data_shows_how_a_source_is_read(source, cli, tmp_path):
     assert summary["splits"]["train"] == {"count": 14, "per_class": {"cat": 12, "d\x1bg": 2}}
     assert summary["shapes"] == [{"shape": [20, 20, 1], "count": 17}]
     assert summary["left_out"] == [{"reason": "no image", "paths": [str(source / "train" / "cat" / "notes.txt")]}]
-    assert "1 of the 3 test images are also in the training split" in error and "--class-weight balanced" in error
+    assert "1 inputs are left out" in summary["tied"] and "--class-weight balanced" in error
     with Image.open(tmp_path / "look" / "contact-sheet.png") as sheet:
         assert sheet.height == 22 + 2 * 68 and np.asarray(sheet)[22:, 190:254].std() > 30
     _, out, error = cli("data", source)

@@ -9,24 +9,24 @@ from helpers import TINY, class_folders, patterns
 import keras_capsules as kc
 from keras_capsules.evaluation import metrics
 from keras_capsules.preprocessing import affine
-from keras_capsules.training.jobs import Job, read_data
+from keras_capsules.training.plan import resolve
+from keras_capsules.training.reading import read
 from keras_capsules.training.settings import Recipe
 
 Y = np.arange(200) % 4
 
 
 def squares(white=False):
-    """Each class is a square of its own brightness in the middle."""
+    """Each class is a square of its own brightness in the middle, with a grain of its own that sums to nothing."""
     x = np.zeros((len(Y), 28, 28, 1), "uint8")
     x[:, 10:18, 10:18] = 20 * 2 ** Y[:, None, None, None] // 2
+    grain = np.random.default_rng(0).permuted(np.tile(np.arange(36) % 3, (len(Y), 1)), axis=1).astype("uint8")
+    x[:, 11:17, 11:17] += grain.reshape(-1, 6, 6, 1) - np.uint8(1)
     return 255 - x if white else x
 
 
 def derived(protocol, x=None, **settings):
-    return read_data(Recipe().updated(data=(squares() if x is None else x, Y), protocol=protocol, **settings))
-
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*also in the training split")
+    return read(Recipe().updated(data=(squares() if x is None else x, Y), protocol=protocol, **settings)).source
 
 
 def test_affine_shifts_for_training_and_distorts_for_the_test():
@@ -61,7 +61,8 @@ def test_rotation_turns_the_test_all_round_and_training_a_little():
     np.testing.assert_array_equal(data.train.inputs(), upright.train.inputs())
     np.testing.assert_allclose(data.test.inputs(), affine.transform(upright.test.inputs(), data.test.angles))
     assert np.histogram(data.test.angles, 4, (-180, 180))[0].min() > 4
-    assert [Job(Recipe(protocol="rotation", rotation=own), data).plan.rotation for own in (0, 180)] == [22.5, 180]
+    recipes = (Recipe(data=(x, Y), protocol="rotation", rotation=degrees) for degrees in (0, 180))
+    assert [resolve(recipe, read(recipe)).rotation for recipe in recipes] == [22.5, 180]
 
 
 def test_few_shot_uses_no_other_labels():
@@ -74,17 +75,17 @@ def test_few_shot_uses_no_other_labels():
 
 def test_cautions_are_about_the_images_that_shots_keeps(recwarn):
     uneven = Recipe(data=(squares(), np.minimum(np.arange(200) // 12, 2)))
-    read_data(uneven.updated(shots=5))
+    read(uneven.updated(shots=5))
     assert not [warning for warning in recwarn if "rare" in str(warning.message)]
     with pytest.warns(UserWarning, match="rare in training"):
-        read_data(uneven)
+        read(uneven)
 
 
 def test_what_a_protocol_cannot_take():
     with pytest.raises(ValueError, match="three classes or more"):
-        read_data(Recipe(data=(squares(), Y % 2), protocol="overlap"))
+        read(Recipe(data=(squares(), Y % 2), protocol="overlap"))
     with pytest.raises(ValueError, match="one label for each image"):
-        read_data(Recipe(data=(squares(), np.eye(4, dtype=int)[Y] | np.eye(4, dtype=int)[0]), protocol="few_shot"))
+        read(Recipe(data=(squares(), np.eye(4, dtype=int)[Y] | np.eye(4, dtype=int)[0]), protocol="few_shot"))
     with pytest.raises(ValueError, match="Did you mean 'affine'"):
         kc.evaluate(kc.models.CNN((28, 28, 1), 4, 0.02), (squares(), Y), protocol="afine")
     with pytest.warns(UserWarning, match="shrunk to 20x20"):

@@ -48,7 +48,7 @@ def test_the_confidence_is_the_true_probability(classes, temperature, kind):
 @pytest.mark.parametrize("count", [10, 40, 500])
 def test_the_limit_lets_the_promised_share_of_new_values_through(count):
     values = np.random.default_rng(0).normal(size=(400, count))
-    passed = np.mean([special.ndtr(calibration._limit(row)) for row in values])
+    passed = np.mean([special.ndtr(calibration._threshold(row)) for row in values])
     assert passed == pytest.approx(calibration.KNOWN_SHARE, abs=0.012)
 
 

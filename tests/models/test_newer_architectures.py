@@ -11,7 +11,9 @@ from own_objects import Tempered, soft
 
 import keras_capsules as kc
 from keras_capsules.routing import table
-from keras_capsules.training.jobs import Job
+from keras_capsules.training.building import build
+from keras_capsules.training.plan import resolve
+from keras_capsules.training.reading import read
 from keras_capsules.training.settings import Recipe
 
 M = kc.models
@@ -39,8 +41,9 @@ def test_saving_and_new_classes_with_a_users_routing(name, tmp_path):
     ],
 )
 def test_settings_default_to_the_papers_choices(settings, routing, loss):
-    job = Job(Recipe().updated(width=TINY, decoder=False, **settings), kc.data.load((X, Y)))
-    assert (table.name_of(job._build().layers[-2].routing), job.plan.loss) == (routing, loss)
+    data = read(recipe := Recipe().updated(data=(X, Y), width=TINY, decoder=False, **settings))
+    plan = resolve(recipe, data)
+    assert (table.name_of(build(plan, data.source).layers[-2].routing), plan.loss) == (routing, loss)
 
 
 def test_the_spread_margin_rises_and_resumes(tmp_path):

@@ -1,7 +1,6 @@
 """Every setting that a user changes takes effect, or is named in a warning or an error; and no result is replaced."""
 
 import dataclasses
-import json
 import shutil
 import warnings
 
@@ -12,7 +11,9 @@ from helpers import TINY, class_folders, numpy, patterns, small_model
 
 import keras_capsules as kc
 from keras_capsules.models.table import ARCHITECTURES
-from keras_capsules.training import effects, feed, hard_train, jobs, objective, optimizers
+from keras_capsules.training import effects, feed, hard_train, identity, objective, optimizers, suggestions
+from keras_capsules.training.building import build
+from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, Recipe
 
 X, Y = patterns(30, 3)
@@ -38,7 +39,7 @@ def test_a_setting_changes_the_model_or_is_named(model, recwarn):
     data = kc.data.load((X, Y))
 
     def graph(plan):
-        return kc.training.identity.of_graph(jobs.Job(plan, data)._build())
+        return identity.of_graph(build(plan, data))
 
     usual = Recipe(model=model, width=TINY / 2)
     before = graph(usual)
@@ -55,8 +56,7 @@ def test_an_augmentation_changes_images_or_is_named(name):
     plain, plan = Recipe(batch_size=30, shift=0), Recipe(batch_size=30, shift=0).updated(**{name: AUGMENTATION[name]})
     before, after = (feed.Batches(kc.data.Split(X, Y), recipe, 0, range(1), (0, 1))[0][0] for recipe in (plain, plan))
     assert (before != after).any(axis=(1, 2, 3)).mean() > 0.5
-    signals = {"train": kc.data.Split(X[:, 0], Y), "validation": None}
-    assert name in effects.of_training(plan, small_model(), signals)
+    assert name in effects.of_training(plan, small_model(), kc.data.Split(X[:, 0], Y), False)
 
 
 @pytest.mark.parametrize("name", OPTIMIZER)
@@ -66,7 +66,7 @@ def test_a_setting_changes_the_optimizer_or_is_named(name):
     before, after = (
         optimizers.for_phase(model, recipe, "soft", 2, 5).get_config() | {"name": 0} for recipe in (usual, plan)
     )
-    assert before != after and list(effects.of_optimizer(plan, usual)) == [name]
+    assert before != after and name in effects.of_optimizer(plan, "sgd") and not effects.of_optimizer(plan, None)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_setting_changes_the_optimizer_or_is_named(name):
 )
 def test_train_names_what_it_would_ignore(settings, named, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    np.savez("set.npz", x_train=X, y_train=Y, x_val=X + 1, y_val=Y, x_test=X + 2, y_test=Y)
+    np.savez("set.npz", x_train=X, y_train=Y, x_val=X[:9] // 2, y_val=Y[:9], x_test=X[:9] // 4, y_test=Y[:9])
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*no effect")
         with pytest.raises(UserWarning, match=f"^{named} can have no effect"):
@@ -93,6 +93,7 @@ def test_train_names_what_it_would_ignore(settings, named, tmp_path, monkeypatch
 
 def test_default_values_are_always_accepted(tmp_path):
     defaults = {field.name: field.default for field in dataclasses.fields(Recipe) if field.name != "data"}
+    defaults |= {"width": 0.25, "muon": False}
     start = kc.models.CNN((20, 20, 1), 3, width=0.02)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*no effect")
@@ -168,23 +169,22 @@ def test_the_cnn_learns_several_labels():
 
 
 def test_feature_capsules_of_the_first_release_keep_their_reconstruction_weight(tmp_path):
-    np.savez(tmp_path / "set.npz", x=X, y=Y)
-    settings = QUICK | {"data": tmp_path / "set.npz", "model": "feature_capsnet", "routings": 1, "out_dir": tmp_path}
-    kc.training.train(reconstruction_weight=0.392, **settings)
-    record, recipe = json.loads((tmp_path / "run.json").read_text()), (tmp_path / "recipe.toml").read_text()
-    del record["identity"]["reconstruction_weight"], record["ways"]
-    (tmp_path / "run.json").write_text(json.dumps(record))
-    (tmp_path / "old.toml").write_text(recipe.replace("reconstruction_weight = 0.392\n", ""))
-    assert kc.training.recipe_files.read_settings(tmp_path / "old.toml")["reconstruction_weight"] == 0.392
-    assert kc.training.train(**settings).model.layers[-1].reconstruction_weight == 0.392
-    kc.training.train(overwrite=True, **settings)
-    again = kc.training.train(tmp_path / "recipe.toml", out_dir=tmp_path, verbose=False)
-    assert again.model.layers[-1].reconstruction_weight == 0.0005
+    for line, weight in (("", 0.392), ('reconstruction_weight = "default"', None), ("reconstruction_weight = 2", 2)):
+        (path := tmp_path / "old.toml").write_text(f'format = 1\nmodel = "feature_capsnet"\n{line}\n[versions]\n')
+        assert read_settings(path)["reconstruction_weight"] == weight
+
+
+def test_the_stored_recipe_has_every_settings_final_value(tmp_path):
+    data = class_folders(tmp_path / "data", "ab")
+    kc.training.train(data=data, model="rot_capsnet", width=0.02, routings=1, epochs=1, out_dir=tmp_path / "run")
+    final = {"image_size": [20, 20], "prepare": "pad", "routing": "dynamic", "reconstruction_weight": 0.4}
+    final |= {"loss": "cross_entropy", "label_smoothing": 0.1, "batch_size": 14, "learning_rate": 0.002, "muon": False}
+    assert read_settings(tmp_path / "run" / "recipe.toml").items() >= final.items()
 
 
 def test_scarce_data_is_pointed_to_a_fitting_pretrained_model(tmp_path, capsys):
     kc.training.train(data=class_folders(tmp_path, "ab"), **QUICK | {"verbose": True})
     assert capsys.readouterr().err.split("--from ")[1].startswith("capsnext_cmaterdb_basic")
     photos = kc.data.load((np.random.default_rng(0).integers(0, 256, (400, 8, 8, 3), "uint8"), np.arange(400) % 3))
-    assert kc.load_pretrained(kc.training.suggestions.starting_model(photos)).input_shape[1:] == (32, 32, 3)
-    assert kc.training.suggestions.starting_model(dataclasses.replace(photos, num_classes=2)) is None
+    assert kc.load_pretrained(suggestions.starting_model(photos)).input_shape[1:] == (32, 32, 3)
+    assert suggestions.starting_model(dataclasses.replace(photos, num_classes=2)) is None

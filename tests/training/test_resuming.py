@@ -96,14 +96,6 @@ def test_other_settings_do_not_overwrite_a_run(unbroken, change, message):
     assert outcome(unbroken[0]) == unbroken[2]
 
 
-def test_overwrite_replaces_only_the_run(tmp_path):
-    (tmp_path / "model.keras").write_text("someone's model")
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(ValueError, match="unknown settings"):
-        run(tmp_path, 1)
-    assert run(tmp_path, 1, overwrite=True).metrics["epochs"] == [1, 0] and (tmp_path / "notes.txt").exists()
-
-
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
     run(tmp_path, 1)
     before = (tmp_path / "checkpoints" / "soft.npz").read_bytes()
@@ -128,20 +120,20 @@ def test_two_processes_cannot_share_a_folder(tmp_path):
     filelock.FileLock(tmp_path / ".lock").acquire(timeout=5)  # a killed process leaves no stale lock
 
 
-@pytest.mark.slow
-def test_a_run_killed_at_ten_random_moments_ends_as_the_unbroken_one(tmp_path):
+@pytest.mark.parametrize(("kills", "model"), [(1, "cnn"), pytest.param(10, "dl_capsnet", marks=pytest.mark.slow)])
+def test_a_run_killed_at_random_moments_ends_as_the_unbroken_one(kills, model, tmp_path):
     np.savez(tmp_path / "set.npz", **dict(zip(("x", "y"), patterns(400, 3, (12, 12, 1)))))
     command = ["-m", "keras_capsules", "train", "--data", tmp_path / "set.npz", "--width", "0.0625"]
-    command += ["--epochs", "12,12", "--rotation", "10", "--out"]
+    command += ["--model", model, "--epochs", f"{kills + 2},{kills + 2}", "--rotation", "10", "--out"]
     python(*command, tmp_path / "unbroken")
     moments = random.Random(0)
-    for _ in range(10):
+    for _ in range(kills):
         with subprocess.Popen(
             [sys.executable, *command, tmp_path / "killed"], env=environment(), stderr=-1, text=True
         ) as job:
             cue = moments.choice(["Training will", "Epoch", "Epoch", "Epoch"])
             assert any(line.startswith(cue) for line in job.stderr), "the run ended before it could be killed"
-            time.sleep(moments.uniform(0, 0.8))
+            time.sleep(moments.uniform(0, 0.08 * kills))
             job.kill()
     python(*command, tmp_path / "killed")
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "unbroken")

@@ -1,20 +1,21 @@
 """Which weights are scored and saved, and what trains them."""
 
-import json
-
 import keras
 import numpy as np
 import pytest
 from helpers import TINY, numpy, patterns, small_model
 
 import keras_capsules as kc
-from keras_capsules.training import hard_train
+from keras_capsules.training import averaging, hard_train, optimizers
 from keras_capsules.training.callbacks import Checkpointing
+from keras_capsules.training.checkpoints import Checkpoint
+from keras_capsules.training.settings import Recipe
 
 X, Y = patterns(48, 3)
+pytestmark = pytest.mark.filterwarnings("ignore:The validation or test data is the training data")
 
 
-@pytest.mark.skipif(keras.backend.backend() == "jax", reason="its weights cannot be read within an epoch")
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="not on JAX: its weights cannot be read within an epoch")
 def test_an_optimizers_averages_are_scored_and_saved(tmp_path):
     model, steps = small_model(decoder=False), []
     spy = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: steps.append(model.get_weights()[0]))
@@ -45,7 +46,7 @@ def test_averaged_weights_get_their_own_batch_norm_statistics(mixed):
 def test_those_statistics_do_not_depend_on_earlier_epochs():
     L, train = keras.layers, kc.data.Split(X[:, 0, :, 0], Y)
     model = keras.Sequential([keras.Input((20,)), L.Dropout(0.5, seed=1), L.BatchNormalization()])
-    first, second = (kc.training.averaging.renormalized(model, train, 16) for _ in range(2))
+    first, second = (averaging.renormalized(model, train, 16) for _ in range(2))
     np.testing.assert_array_equal(first, second)
 
 
@@ -58,7 +59,7 @@ def test_an_own_optimizer_names_the_settings_that_it_replaces():
 def test_each_monitor_ranks_by_its_own_score(monitor):
     names = ["accuracy", "balanced_accuracy", "macro_f1", "auc", "loss"]
     rows = [{f"val_{name}": 0.5 + 0.1 * (name == best) * (-1) ** (name == "loss") for name in names} for best in names]
-    assert max(rows, key=Checkpointing(None, "soft", monitor, None, None)._rank) is rows[names.index(monitor)]
+    assert max(rows, key=Checkpointing(None, "soft", monitor, None)._rank) is rows[names.index(monitor)]
 
 
 def test_the_monitored_score_picks_the_saved_epoch():
@@ -77,20 +78,22 @@ def test_the_monitored_score_picks_the_saved_epoch():
         )
 
 
-def test_muon_reaches_the_convolutions_in_cells_unless_the_run_began_without(tmp_path):
-    def kernels(epochs, folder):
-        model = kc.models.DeepCaps((4, 4, 1), 3, width=TINY / 2, routings=1, decoder=False)
-        hard_train(model, X[:, :4, :4], Y, epochs=epochs, muon=True, out_dir=folder, verbose=False)
-        return len(model.optimizer.kernels)
+def test_muon_reaches_the_convolutions_in_cells():
+    model = kc.models.DeepCaps((4, 4, 1), 3, width=TINY / 2, routings=1, decoder=False)
+    optimizer = optimizers.for_phase(model, Recipe(muon=True, learning_rate=0.01, epochs=(1, 0)), "soft", 1, 1)
+    assert len(optimizer.kernels) == 16  # the stem, and four in each cell but for the routed skip
 
-    assert kernels(1, None) == 16  # the stem, and four in each cell but for the routed skip
-    with pytest.MonkeyPatch.context() as patch:  # begins a run as the first release did
-        for_phase = kc.training.optimizers.for_phase
-        patch.setattr(kc.training.optimizers, "for_phase", lambda *args: for_phase(*args[:-1], muon_in_cells=False))
-        kernels(1, tmp_path)
-    record = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps({key: record[key] for key in ("format", "identity")}))
-    assert kernels(2, tmp_path) == 1
+
+def test_a_stored_optimizer_state_that_no_longer_fits_is_dropped_and_the_weights_are_kept(tmp_path, capsys):
+    first = hard_train(small_model(), X, Y, epochs=1, out_dir=tmp_path, verbose=False).model.get_weights()
+    checkpoint = Checkpoint.read((path := tmp_path / "checkpoints" / "soft.npz").read_bytes(), "")
+    del checkpoint.variables[-1]
+    checkpoint.write(path)
+    model, starts = small_model(), []
+    spy = keras.callbacks.LambdaCallback(on_train_begin=lambda _: starts.append(model.get_weights()))
+    run = hard_train(model, X, Y, epochs=2, out_dir=tmp_path, callbacks=[spy], verbose=False)
+    assert len(run.history) == 2 and "starts afresh" in capsys.readouterr().err
+    assert all(map(np.array_equal, starts[0], first)) and run.history[1]["learning_rate"] == pytest.approx(0.96e-3)
 
 
 def test_lengths_that_train_with_cross_entropy_are_validated_with_it():

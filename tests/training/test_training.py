@@ -43,12 +43,10 @@ def assert_same_weights(first, second):
 
 def test_two_phases_and_the_run_folder(tmp_path, capsys):
     model, spy = small_model(), Spy()
-    wrong = (
-        X[:30],
-        (Y[:30] + 1) % 3,
-    )  # so that learning makes the validation worse, and the first epoch is best
+    (x, y), test = patterns(30, 3, seed=1), patterns(30, 3, seed=2)
+    wrong = (x, (y + 1) % 3)  # so that learning makes the validation worse, and the first epoch is best
     run = hard_train(
-        model, X, Y, epochs=(3, 2), out_dir=tmp_path, validation_data=wrong, test_data=(X, Y), callbacks=[spy]
+        model, X, Y, epochs=(3, 2), out_dir=tmp_path, validation_data=wrong, test_data=test, callbacks=[spy]
     )
 
     assert [start[0] for start in spy.starts] == [(0.9, 0.1, 0.5)] * 3 + [(0.95, 0.05, 0.8)] * 2
@@ -63,7 +61,7 @@ def test_two_phases_and_the_run_folder(tmp_path, capsys):
         assert_same_weights(holder.get_weights(), spy.ends[best][1])
 
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert metrics == run.metrics and metrics["test_accuracy"] == (saved.predict(X, verbose=0).argmax(1) == Y).mean()
+    assert metrics == run.metrics and metrics["test_accuracy"] == (saved.predict(test[0]).argmax(1) == test[1]).mean()
     with open(tmp_path / "history.csv") as file:
         assert [row["phase"] for row in csv.DictReader(file)] == ["soft"] * 3 + ["hard"] * 2
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
@@ -106,7 +104,9 @@ def test_a_saturated_softmax_gets_that_warning_however_well_it_ranks():
     model.set_weights([np.eye(3), np.array([30.0, 0, 0])])
     labels = np.arange(60) % 3
     with pytest.warns(UserWarning, match="ignore its input"):
-        run = hard_train(model, np.eye(3, dtype="float32")[labels], labels, epochs=1, learning_rate=1e-6, verbose=False)
+        run = hard_train(
+            model, np.eye(3)[labels] + np.arange(60)[:, None] / 99, labels, epochs=1, learning_rate=1e-6, verbose=False
+        )
     assert run.metrics["val_auc"] > 0.8
 
 
@@ -280,7 +280,7 @@ def test_flips_only_when_asked_and_erasing():
         ('width = "wide"', "width must be a number"),
         ("epochs = [1, 2, 3]", "such as 30,10"),
         ("model = capsnet", "not valid TOML.*line 1"),
-        ("format = 2", "newer keras-capsules"),
+        ("format = 3", "newer keras-capsules"),
     ],
 )
 def test_a_bad_recipe_is_refused(text, message, tmp_path):
@@ -296,7 +296,7 @@ def is_full_size(name):
 @pytest.mark.parametrize("name", kc.training.list_recipes())
 def test_shipped_recipes_are_valid(name):
     plan = Recipe().updated(**read_settings(name))
-    assert name.startswith(plan.model) and (plan.width == 1) == is_full_size(name)
+    assert name.startswith(plan.model) and (plan.width == 1) == is_full_size(name) and plan.keep_copies
 
 
 @pytest.mark.slow

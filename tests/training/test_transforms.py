@@ -46,12 +46,10 @@ def test_cross_entropy_on_lengths(seed, classes):
         assert float(numpy(loss(form, lengths))) == pytest.approx(expected, rel=1e-5)
 
 
-def test_cross_entropy_scales_lengths_unless_the_run_began_without():
-    def loss(model, scales):
-        return type(objective.loss_for(model, Recipe(loss="cross_entropy"), "soft", False, scales)).__name__
-
-    assert loss(small_model(), True) == "LengthCrossEntropy"
-    assert loss(small_model(), False) == loss(kc.models.CNN((8, 8, 1), 3, 0.02), True) == "ProbabilityCrossEntropy"
+def test_cross_entropy_scales_lengths_and_not_probabilities():
+    models = (small_model(), kc.models.CNN((8, 8, 1), 3, 0.02))
+    losses = (objective.loss_for(model.spec, Recipe(loss="cross_entropy"), "soft", False) for model in models)
+    assert list(map(type, losses)) == [kc.losses.LengthCrossEntropy, kc.losses.ProbabilityCrossEntropy]
 
 
 def test_a_student_learns_what_only_its_teacher_knows(tmp_path):
@@ -62,5 +60,5 @@ def test_a_student_learns_what_only_its_teacher_knows(tmp_path):
     assert (student.model.predict(x, verbose=0).argmax(axis=1) == y).mean() > 0.9
     with pytest.raises(ValueError, match="other teacher"):
         kc.training.hard_train(small_model(), x, noise, teacher=small_model(), mixup=0.2, out_dir=tmp_path, **options)
-    with pytest.raises(ValueError, match="teacher's output_shape"):
+    with pytest.raises(ValueError, match="teacher's num_classes"):
         Teacher(small_model(4), teacher)

@@ -1,0 +1,68 @@
+"""A run of several members. Each is a run of its own, in a subfolder, and more members extend it."""
+
+from collections.abc import Callable
+
+import keras
+
+from keras_capsules import models
+from keras_capsules._utils import outputs
+from keras_capsules._utils.log import note
+from keras_capsules.inference import calibration
+from keras_capsules.training import evaluator, fitting, identity, previews
+from keras_capsules.training.feed import TrainingData
+from keras_capsules.training.fitting import Extras, Run
+from keras_capsules.training.run_folder import INPUTS, RunFolder
+from keras_capsules.training.settings import Recipe
+
+Build = Callable[[Recipe], keras.Model]
+
+
+def _members(plan: Recipe) -> dict[int, Recipe]:
+    return {index + 1: plan.updated(seed=plan.seed + index, ensemble=1) for index in range(plan.ensemble)}
+
+
+def _identity(data: TrainingData, plan: Recipe, extras: Extras) -> dict[str, object]:
+    return identity.of_plan(plan, extras.groups, data, extras.starts) | {"ensemble": "several", "backbone": None}
+
+
+def check(build: Build, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras) -> bool:
+    """Whether the folder holds this run, of one model or several. Another is refused. Nothing is written."""
+    if plan.ensemble == 1:
+        return bool(fitting.check(build(plan), data, plan, folder, extras)[1])
+    if not fitting.goes_on(folder, _identity(data, plan, extras), data, plan, extras.starts):
+        return False
+    if folder.member(plan.ensemble + 1).has_progress():
+        folder.refuse(f"more than {plan.ensemble} members")
+    for number, member in _members(plan).items():
+        fitting.check(build(member), data, member, folder.member(number), extras)
+    return True
+
+
+def fit(build: Build, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras) -> Run:
+    """Trains the plan's one model, or its members."""
+    if plan.ensemble == 1:
+        return fitting.fit(build(plan), data, plan, folder, extras)
+    replicas, runs = folder.replicas, []
+    with folder.locked():
+        if not check(build, data, plan, folder, extras):
+            folder.clear()
+        folder.describe(_identity(data, plan, extras), plan.part(*extras.groups), data.splitting.rows)
+        if extras.shows_inputs and folder.work and data.source:
+            previews.write(data.source, folder.work / INPUTS)
+        for number, member in _members(plan).items():
+            if extras.verbose and replicas.writes:
+                note(f"Member {number} of {plan.ensemble}")
+            runs.append(fitting.fit(build(member), data, member, folder.member(number), extras))
+
+        model = replicas.alone(models.Ensemble, [run.model for run in runs], plan.ensemble_softmax)
+        metrics = {key: sum(run.metrics[key] for run in runs) for key in ("parameters", "seconds")}
+        for prefix, split in (("val", data.validation), ("test", data.test)):
+            if split:
+                metrics |= evaluator.reported(prefix, replicas.alone(evaluator.score, model, split, plan))
+        model.calibration = replicas.alone(calibration.on_split, model, data.validation)
+        metrics["members"] = [run.metrics for run in runs]
+        evaluator.save(model, folder)
+        if folder.work:
+            outputs.write_json(folder.work / "metrics.json", metrics)
+    history = [{"member": number} | row for number, run in enumerate(runs, 1) for row in run.history]
+    return Run(model, metrics, history, folder.path)

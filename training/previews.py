@@ -1,0 +1,22 @@
+"""A picture of some training images, as the model sees them."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from keras_capsules._utils import outputs
+from keras_capsules.data import Data
+from keras_capsules.data.splits import spread
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+
+
+def write(data: Data, path: Path) -> None:
+    preprocessor = Preprocessor(data.input_shape, data.value_range)
+    preprocessor.check_takes_pictures()
+    assert data.train is not None
+    pictures = preprocessor.picture(data.train.inputs(np.resize(spread(data.train, 64), 64)))
+    framed = np.pad(pictures, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128)
+    sheet = np.concatenate([np.concatenate(row, axis=1) for row in np.split(framed, 8)])
+    with outputs.writing(path) as partial:
+        Image.fromarray(sheet.squeeze()).save(partial)

@@ -1,0 +1,63 @@
+"""A recipe's data, with the splits of its run."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_capsules.data import Data, protocols, survey
+from keras_capsules.data.splits import Assignment
+from keras_capsules.data.splitting import Rules, make_splits
+from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY
+from keras_capsules.spec import SeenInputs
+from keras_capsules.training import effects
+from keras_capsules.training.feed import TrainingData
+from keras_capsules.training.settings import SPLITTING, Recipe
+
+TEST_FRACTION = 0.2  # for a comparison or a protocol, if the data has no test split
+
+
+def _options(recipe: Recipe, is_new_model: bool) -> dict[str, Any]:
+    options = {key: value for key, value in recipe.part("data").items() if key not in ("data", *SPLITTING)}
+    if recipe.backbone and recipe.image_size is None:
+        options["image_size"] = SIZE_FOR_ANY
+    if recipe.prepare == "stretch" and is_new_model:
+        options["prepare"] = ARCHITECTURES[recipe.model].prepare
+    return options
+
+
+def read(
+    recipe: Recipe,
+    start: keras.Model | None = None,
+    seen: SeenInputs | None = None,
+    stored: Sequence[Assignment] = (),
+    needs_test: bool = False,
+) -> TrainingData:
+    """Reads the source for the model to `start` from, splits it as `make_splits` does, and applies the protocol."""
+    protocol = protocols.Protocol(recipe.protocol, recipe.shots, start)
+    options = _options(recipe, start is None)
+    source = recipe.data if isinstance(recipe.data, Data) else protocol.load("training", recipe.data, **options)
+    effects.warn(effects.of_source(recipe, source))
+    if source.train is None:
+        raise ValueError(f"{recipe.data} has no training split.")
+    if source.num_classes < 2:
+        raise ValueError(f"Training needs at least two classes, but the data has only {source.class_names or [0]}.")
+    protocol.check(source.train)
+
+    is_few_shot = recipe.protocol == "few_shot"  # its validation images would be more shots
+    rules = Rules(
+        test_fraction=recipe.test_fraction or TEST_FRACTION * (needs_test or recipe.protocol != "none"),
+        validation_fraction=recipe.validation_fraction,
+        shots=recipe.shots or (protocols.SHOTS if is_few_shot else None),
+        keep_copies=recipe.keep_copies,
+        validates=not is_few_shot,
+    )
+    data = make_splits(source, rules, seen, stored)
+    for text in survey.cautions(data, balanced=recipe.class_weight != "none"):
+        warnings.warn(text, stacklevel=3)
+    settings: dict[str, Any] = {"shots": rules.shots} | ({} if source.test else {"test_fraction": rules.test_fraction})
+    if start is None and source is not recipe.data and len(data.input_shape) == 3:
+        settings |= {"image_size": data.input_shape[:2], "prepare": options["prepare"]}
+    return TrainingData.of(protocol.derive(data), settings)
