@@ -5,6 +5,7 @@ import re
 import zlib
 from pathlib import Path
 
+import h5py
 import numpy as np
 from PIL import Image
 
@@ -38,3 +39,32 @@ def told(data):
         for name, split in survey.splits_of(data).items()
     }
     return "; ".join(f"{name}: {' '.join(own)}" for name, own in labels.items())
+
+
+def cells(items):
+    return np.fromiter(items, object)[:, None]
+
+
+def save_hdf5(path, variables):
+    """As `save -v7.3` does: axes in reverse, text as UTF-16, and cells as references."""
+    numbers = itertools.count()
+
+    def create(file, name, value):
+        value = np.atleast_2d(value)
+        kind = {"O": "cell", "U": "char", "f": "double"}.get(value.dtype.kind, value.dtype.name)
+        if kind == "cell":
+            references = [create(file, f"#refs#/{next(numbers)}", item).ref for item in value.flat]
+            value = np.array(references, h5py.ref_dtype).reshape(value.shape)
+        elif kind == "char":
+            value = (
+                np.char.ljust(value.ravel(), value.itemsize // 4).view("uint32").reshape(value.size, -1).astype("u2")
+            )
+        dataset = file.create_dataset(name, data=value.T, compression="gzip")
+        dataset.attrs["MATLAB_class"] = np.bytes_(kind)
+        return dataset
+
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            create(file, name, value)
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")

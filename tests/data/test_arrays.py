@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.io
 from helpers import patterns, small_model
-from layouts import told
+from layouts import expanded, told
 from pictures import COLOUR, encoded
 from PIL import Image
 
@@ -152,13 +152,13 @@ def write_parquet(path, rows, names=None, **columns):
     pq.write_table(table, path)
 
 
-@pytest.mark.parametrize("form", ["data/{}-0000{}-of-00002.parquet", "default/{}/000{}.parquet"])
+@pytest.mark.parametrize("form", ["data/{}-0000{}-of-0000{}.parquet", "default/{}/000{}.parquet"])
 def test_parquet_shards_keep_their_class_names(form, tmp_path):
     names = ["zebra", "ant", "moth"]
-    write_parquet(tmp_path / form.format("train", 0), slice(7), names)
-    write_parquet(tmp_path / form.format("train", 1), slice(7, 12), names)
-    write_parquet(tmp_path / form.format("validation", 0), slice(3), names)
-    write_parquet(tmp_path / form.format("test", 0), slice(3), names, label=[-1] * 12)
+    write_parquet(tmp_path / form.format("train", 0, 2), slice(7), names)
+    write_parquet(tmp_path / form.format("train", 1, 2), slice(7, 12), names)
+    write_parquet(tmp_path / form.format("validation", 0, 1), slice(3), names)
+    write_parquet(tmp_path / form.format("test", 0, 1), slice(3), names, label=[-1] * 12)
     (tmp_path / "README.md").write_text("# A set")
     data = load(tmp_path)
     assert_is_the_set(data.train)
@@ -225,3 +225,45 @@ def test_evaluate_resizes_arrays_only_when_asked_or_with_a_warning(tmp_path):
     np.savez(tmp_path / "set.npz", x=X, y=Y)
     with pytest.warns(UserWarning, match="They are resized"):
         assert kc.evaluate(model, tmp_path / "set.npz") == kc.evaluate(model, (X, Y), image_size=20)
+
+
+def test_each_shard_has_its_own_class_names(tmp_path):
+    write_parquet(tmp_path / "train-00000-of-00002.parquet", slice(2), ["cat", "dog"], label=[0, 1])
+    write_parquet(tmp_path / "train-00001-of-00002.parquet", slice(3), ["eel", "dog", "cat"], label=[0, 1, 2])
+    write_parquet(tmp_path / "val.parquet", slice(1), label=["eel"])
+    write_parquet(tmp_path / "test.parquet", slice(2), ["dog"], label=[0, 0])
+    assert told(load(tmp_path)) == "train: cat dog eel dog cat; validation: eel; test: dog dog"
+    write_parquet(tmp_path / "test.parquet", slice(2), ["dog", "cat"], label=[[0], [0, 1]])
+    assert told(load(tmp_path)).endswith("test: dog cat+dog")
+    write_parquet(tmp_path / "test.parquet", slice(2), ["dog"], label=[0, 1])
+    with pytest.raises(ValueError, match="test.parquet names the classes 0 to 0, but has the label '1'"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("train-0000{0,2}-of-00003", "lack number 1"),
+        ("train-0000{0,1}-of-00003-5e1f", "lack number 2"),
+        ("train-0000{1,2}-of-00003", "lack number 0"),
+        ("train/000{0,2}", "lack number 1"),
+        ("train-00000-of-0000{1,2}", "several versions"),
+        ("train-00000-of-00001-{5e1f,77ab}", "several versions"),
+        ("train-0000{1,2}-of-00002", None),
+        ("part-0000{0,2}", None),
+    ],
+)
+def test_a_missing_shard_is_noticed(names, message, tmp_path):
+    for name in expanded(names):
+        write_parquet(tmp_path / "set" / f"{name}.parquet", slice(3))
+    if message:
+        with pytest.raises(ValueError, match=message):
+            load(tmp_path / "set")
+    if message != "several versions":
+        assert len(load(tmp_path / "set", skip_unreadable=bool(message)).train) == 6
+
+
+def test_a_zip_from_windows_keeps_its_names(tmp_path):
+    content = zipped(io.BytesIO(), {"XXXX/0.png": PNGS[0]}).getvalue().replace(b"XXXX", "café".encode("cp437"))
+    (tmp_path / "set.zip").write_bytes(content)
+    assert load(tmp_path / "set.zip").class_names == ["café"]

@@ -1,5 +1,6 @@
 """TFDS's own builders, on small files in the form that they download."""
 
+import gzip
 import struct
 
 import numpy as np
@@ -51,7 +52,8 @@ def test_emnist_letters_are_upright_and_26(prepare, tmp_path, monkeypatch):
         with open(f"{stem}-images-idx3-ubyte.gz", "wb") as images, open(f"{stem}-labels-idx1-ubyte.gz", "wb") as labels:
             images.write(struct.pack(">4I", 2051, 26, 28, 28) + x.swapaxes(1, 2).tobytes())
             labels.write(struct.pack(">2I", 2049, 26) + (y + 1).astype("uint8").tobytes())
-    data = prepare("emnist/letters", str(tmp_path))
+    with pytest.warns(UserWarning, match="only 88,800 .* To read them all, delete"):
+        data = prepare("emnist/letters", str(tmp_path))
     assert "".join(data.class_names) == "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
     assert pairs(data.test.inputs(), data.test.labels) == pairs(x, y)
 
@@ -76,3 +78,22 @@ def test_the_extra_split_of_svhn_is_named(prepare, tmp_path, capsys):
     data = prepare("svhn_cropped", dict.fromkeys(("train", "test", "extra"), tmp_path / "set.mat"))
     assert "Left out the split 'extra'" in capsys.readouterr().err
     assert pairs(data.train.inputs(), data.train.labels) == pairs(x, y)
+
+
+def test_emnist_letters_are_read_whole_from_their_archive(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    x, y = patterns(26, 26, (28, 28, 1))
+    (tmp_path / "gzip").mkdir()
+    for split in ("train", "test"):
+        stem = tmp_path / "gzip" / f"emnist-letters-{split}"
+        with gzip.open(f"{stem}-images-idx3-ubyte.gz", "wb") as file:
+            file.write(struct.pack(">4I", 2051, 26, 28, 28) + x.swapaxes(1, 2).tobytes())
+        with gzip.open(f"{stem}-labels-idx1-ubyte.gz", "wb") as file:
+            file.write(struct.pack(">2I", 2049, 26) + (y + 1).astype("uint8").tobytes())
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda *_: tmp_path)
+    data = load("emnist/letters")
+    assert "".join(data.class_names) == "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    for split in (data.train, data.test):
+        assert pairs(split.inputs(), split.labels) == pairs(x, y)

@@ -1,5 +1,6 @@
 """Folders and tables as public sets ship them, each with its right reading."""
 
+import random
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import pytest
 from layouts import build, told
 
 from keras_capsules.data import load
+from keras_capsules.data.sources.cells import decoded
 
 TWO = "train: cat dog; test: cat dog"
 FOUR = "{0,1,2,3}.png"
@@ -138,6 +140,14 @@ ONE_TABLE = {
     "image,label,class / 0.png,7,cat / 1.png,3,dog": "train: cat dog",
     "image,grade / 0.png,0.5 / 1.png,1 / 2.png,0.5 / 3.png,1.0": "train: 0.5 1 0.5 1",
     """image,labels / 0.png,"['cat', 'dog']" / 1.png,['dog']""": "train: cat+dog dog",
+    r"""image,labels / 0.png,"[""caf\u00e9""]" / 1.png,"['t\'ea', 'caf\xe9']" """: "train: café café+t'ea",
+    """image,labels / 0.png,['cat' 'dog'] / 1.png,"('dog',)" / 2.png,{'cat'}""": "train: cat+dog dog cat",
+    "image,labels / 0.png,[0. 1. 0.] / 1.png,[1. 0. 1.]": "train: 1 0+2",
+    'image,size / 0.png,"[0, 5)" / 1.png,[none]': "train: [0, 5) [none]",
+    'image,choice / 0.png,cat / 1.png,"{""choices"": [""cat"", ""dog""]}"': "train: cat cat+dog",
+    'id,kind / 0.png,"[{""taxonomy"": [[""pet"", ""cat""]]}]" / 1.png,"[{""choices"": [""a""]}]"': "train: pet/cat a",
+    "annotator,choice,id,image,lead_time / 1,cat,7,/data/upload/3/9f2c41ab-0.png,2.5"
+    " / 1,dog,8,/data/local-files/?d=pets%2F1.png,3.1": "train: cat dog",
     'image, label / 0.png, "cat, big" / 1.png, "dog"': "train: cat, big dog",
     "image,label / 0.png,NA / 1.png,None": "train: NA None",
     "```csv / image,label / 0.png,cat / 1.png,dog / ```": "train: cat dog",
@@ -207,6 +217,9 @@ REFUSED = {
     "missing training images": ("2.png", {"train.csv": "id,y / 0,a", "test.csv": "id,y / 2,a"}, "no image '0'"),
     "a table that names other files": ("photos/0.png", {"t.csv": "id,y / 7,a / 8,b"}, "no image '7'"),
     "marked-up labels": (FOUR, {"t.csv": "id,y / 0,cat / 1,<b>cat</b>"}, "Spell them alike"),
+    "boxes": (FOUR, {"t.csv": 'id,label / 0,"[{""x"": 3, ""rectanglelabels"": [""cat""]}]"'}, "not regions"),
+    "a list cut short": (FOUR, {"t.csv": "id,label / 0,['cat' / 1,['dog']"}, "begins like a list"),
+    "half a character": (FOUR, {"t.csv": r'id,label / 0,"[""\ud83d""]"'}, "stands for no character"),
     "segmentation": ("{images,masks}/{0,1}.png", {}, "no class folders"),
     "flat splits": ("{seg_train,seg_test}/{0,1}.png", {}, "no class folders"),
     "cameras": ("{IMG,DSC}_{1,2}.jpg", {}, "no class folders"),
@@ -265,9 +278,18 @@ def test_labels_in_any_script(pair, encoding, tmp_path):
     assert told(load(tmp_path)) == "train: {} {}".format(*pair)
 
 
-def test_labels_in_windows_1252(tmp_path):
-    (build(tmp_path, FOUR) / "t.csv").write_text("file;label\n0.png;café\n1.png;Größe – 2€\n", "cp1252")
-    assert load(tmp_path).class_names == ["Größe – 2€", "café"]
+@pytest.mark.parametrize("pair", [("Größe – 2€", "café"), ("é", "ü"), ("a", "ñ"), ("±", "½")])
+def test_labels_in_windows_1252(pair, tmp_path):
+    (build(tmp_path, FOUR) / "t.csv").write_text("file;label\n0.png;{}\n1.png;{}\n".format(*pair), "cp1252")
+    assert told(load(tmp_path)) == "train: {} {}".format(*pair)
+
+
+def test_any_short_text_is_decoded_as_it_was_written():
+    generator = random.Random(0)
+    for highest in [0x100, 0x800, 0xD800] * 50:
+        text = "a," + "".join(chr(generator.randrange(1, highest)) for _ in range(generator.randint(0, 6)))
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+            assert decoded(text.encode(encoding), "t.csv") == text
 
 
 @pytest.mark.parametrize(
@@ -280,7 +302,7 @@ def test_a_setting_without_effect_is_named(option, tmp_path):
 
 @pytest.mark.parametrize("option", [{"group_column": "a"}, {"reading": "tabel"}], ids=str)
 def test_a_setting_that_would_mislead_is_refused(option, tmp_path):
-    with pytest.raises(ValueError, match=f"{min(option)}.*class folders"):
+    with pytest.raises(ValueError, match=f"{min(option).replace('_', '.')}.*class folders"):
         load(build(tmp_path, "{cat,dog}/0.png"), **option)
 
 

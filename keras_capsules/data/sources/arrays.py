@@ -2,43 +2,64 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import note
 from keras_capsules.data.listing import canonical
-from keras_capsules.data.sources.raw_data import Part
-from keras_capsules.data.sources.readings import Request
+from keras_capsules.data.sources.raw_data import Part, RawData
+from keras_capsules.data.sources.readings import Reading, Request
 
 _CLEARLY = 0.9  # the share of the other order's roughness below which an order of colours is the right one
 
 
-def plain_labels(labels: Any) -> np.ndarray:
+def as_text(values: np.ndarray) -> list[str]:
+    """A vector of names or numbers as names."""
+    if values.dtype.kind == "f":
+        return [name.removesuffix(".0") for name in values.astype(str).tolist()]
+    return [canonical(name.decode(errors="replace") if isinstance(name, bytes) else str(name)) for name in values]
+
+
+def plain_labels(values: ArrayLike) -> np.ndarray:
     """Labels as `(count,)` numbers or names, or as multi-hot rows if some input has not exactly one class."""
-    labels = np.asarray(labels)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim == 1 and labels.dtype.kind in "USO":
-        names = (name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in labels)
-        return np.array([canonical(name) for name in names], object)
-    if labels.dtype.kind in "buif" and labels.ndim == 2 and labels.shape[1] and np.isin(labels, (0, 1)).all():
-        return labels.argmax(axis=1) if (labels.sum(axis=1) == 1).all() else labels.astype("uint8")
-    if labels.dtype.kind in "buif" and labels.ndim == 1:
-        values = labels.astype(float)
-        if (np.abs(values) < 2**63).all() and (values == np.floor(values)).all():
-            return labels.astype("int64")
-    raise ValueError(
+    labels = np.asarray(values)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    match labels.shape, labels.dtype.kind:
+        case (_,), "U" | "S" | "O":
+            return np.array(as_text(labels), object)
+        case (_,), "b" | "u" | "i" | "f":
+            numbers = labels.astype(float)
+            if (np.abs(numbers) < 2**63).all() and (numbers == np.floor(numbers)).all():
+                return labels.astype("int64")
+        case (_, columns), "b" | "u" | "i" | "f" if columns and np.isin(labels, (0, 1)).all():
+            return labels.argmax(axis=1) if (labels.sum(axis=1) == 1).all() else labels.astype("uint8")
+    raise DataError(
         "Labels must be whole numbers, or one-hot or multi-hot rows of 0 and 1, but they have the shape "
         f"{labels.shape} and begin with {labels.ravel()[:4].tolist()}."
     )
 
 
+def first_label(lowest: int, highest: int, class_names: Sequence[str], request: Request) -> int:
+    """The number that stands for the first class: 0, or 1 as in MATLAB and in EMNIST's letters."""
+    if lowest < 1 or highest > len(class_names):
+        return int(request.picks("labels-from-1") > request.picks("labels-from-0"))
+    from_one = Reading("labels-from-1", f"{lowest} as {class_names[lowest - 1]!r}", 1)
+    if highest == len(class_names):
+        request.notes.append(f"The labels count from 1: {from_one.title}.")
+        return request.take("", [from_one])
+    from_zero = Reading("labels-from-0", f"{lowest} as {class_names[lowest]!r}", 0)
+    question = f"The labels are {lowest} to {highest}, for {len(class_names)} classes. Do they count from 0 or from 1?"
+    return request.take(question, [from_zero, from_one])
+
+
 def square_shape(values: int) -> tuple[int, int, int] | None:
     """The square grey or RGB image that has this many values."""
-    shapes = ((math.isqrt(values // channels),) * 2 + (channels,) for channels in (1, 3))
-    return next((shape for shape in shapes if math.prod(shape) == values), None)  # type: ignore[return-value]
+    shapes = ((side := math.isqrt(values // channels), side, channels) for channels in (1, 3))
+    return next((shape for shape in shapes if math.prod(shape) == values), None)
 
 
 def _roughness(images: np.ndarray) -> float:
@@ -76,17 +97,25 @@ def upright(images: np.ndarray, path: Path, request: Request) -> np.ndarray:
     return images.swapaxes(1, 2)
 
 
-def checked(images: Any, labels: Any, where: str, request: Request) -> Part:
-    """Checks a pair of arrays. Images get their channel axis, last."""
-    images = np.asarray(images)
-    if images.dtype.kind not in "buif" or images.ndim < 2 or not images.size:
-        raise ValueError(f"{where} must hold numeric images, but has {images.dtype} of shape {images.shape}.")
+def checked_labels(values: ArrayLike, count: int, where: str) -> np.ndarray:
+    """`plain_labels` for so many images."""
     try:
-        labels = plain_labels(labels)
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
-    if len(images) != len(labels):
-        raise ValueError(f"{where} has {len(images):,} images but {len(labels):,} labels.")
+        labels = plain_labels(values)
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
+    if len(labels) != count:
+        raise DataError(f"{where} has {count:,} images but {len(labels):,} labels.")
+    if labels.dtype == object and "" in labels:
+        raise DataError(f"{where}: the label at index {list(labels).index('')} is empty.")
+    return labels
+
+
+def checked(pixels: ArrayLike, values: ArrayLike, where: str, request: Request) -> Part:
+    """Checks a pair of arrays. Images get their channel axis, last."""
+    images = np.asarray(pixels)
+    if images.dtype.kind not in "buif" or images.ndim < 2 or not images.size:
+        raise DataError(f"{where} must hold numeric images, but has {images.dtype} of shape {images.shape}.")
+    labels = checked_labels(values, len(images), where)
     if request.as_images and images.ndim == 2 and square_shape(images.shape[1]):
         images = unflattened(images, where, request)
     elif request.as_images and images.ndim == 3:
@@ -97,7 +126,12 @@ def checked(images: Any, labels: Any, where: str, request: Request) -> Part:
     return Part(images, labels)
 
 
-def part(images: Any, labels: Any, where: str, as_images: bool = True) -> Part:
+def read(images: ArrayLike, labels: ArrayLike, request: Request) -> RawData:
+    """The arrays that a program passes as its data."""
+    return RawData({"train": checked(images, labels, "The data", request)}, "arrays", in_memory=True)
+
+
+def part(images: ArrayLike, labels: ArrayLike, where: str, as_images: bool = True) -> Part:
     """`checked`, for arrays that come with no settings."""
     request = Request(as_images=as_images)
     result = checked(images, labels, where, request)

@@ -3,19 +3,26 @@
 import contextlib
 import string
 import sys
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from keras_capsules._utils import checks
+from keras_capsules._utils.errors import DataError
+from keras_capsules.data.sources import idx, limits
 from keras_capsules.data.sources.raw_data import Part, RawData, Stream
 from keras_capsules.data.sources.readings import Request
 from keras_capsules.data.sources.split_names import split_named
 
+if TYPE_CHECKING:
+    from tensorflow_datasets.core import DatasetBuilder
+
 RETRIES = 4  # with its own ten, TFDS takes over three minutes to report that there is no network
 
 
-def builder_of(name: str) -> tuple[Any, str, str]:
+def builder_of(name: str) -> tuple["DatasetBuilder", str, str]:
     """The data set's builder, and the keys of its image and its label. Nothing is downloaded."""
     import tensorflow_datasets as tfds
 
@@ -30,18 +37,20 @@ def builder_of(name: str) -> tuple[Any, str, str]:
     keys = builder.info.supervised_keys or ("image", "label")
     kinds = (tfds.features.Image, tfds.features.ClassLabel)
     if not all(isinstance(k, str) and k in features and isinstance(features[k], c) for k, c in zip(keys, kinds)):
-        raise ValueError(f"{name} is not an image-classification set: its features are {', '.join(features)}.")
+        raise DataError(f"{name} is not an image-classification set: its features are {', '.join(features)}.")
     return builder, keys[0], keys[1]
 
 
-def _prepare(builder: Any, name: str) -> None:
-    import tensorflow_datasets as tfds
+@contextlib.contextmanager
+def _downloading(name: str) -> Iterator[None]:
     from tensorflow_datasets.core.download import downloader
 
     before, downloader.MAX_RETRIES = downloader.MAX_RETRIES, RETRIES
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        with limits.memory_errors(name), contextlib.redirect_stdout(sys.stderr):
+            yield
+    except MemoryError:
+        raise
     except Exception as error:  # TFDS passes on whatever its many downloaders raise
         raise OSError(
             f"The download of {name} failed ({type(error).__name__}: {str(error).strip()[:200]}). To use local "
@@ -52,23 +61,48 @@ def _prepare(builder: Any, name: str) -> None:
         downloader.MAX_RETRIES = before
 
 
-def _part(builder: Any, key: str, image: str, label: str, transposed: bool) -> Part:
+def _part(builder: "DatasetBuilder", key: str, image: str, label: str, transposed: bool) -> Part:
     import tensorflow_datasets as tfds
 
     undecoded = builder.as_dataset(key, decoders={image: tfds.decode.SkipDecoding()})
     labels = np.fromiter(undecoded.map(lambda row: row[label]).as_numpy_iterator(), "int64")
     pictures = builder.as_dataset(key).map(lambda row: row[image])
 
-    def start() -> Any:
+    def start() -> Iterator[np.ndarray]:
         return (picture.swapaxes(0, 1) if transposed else picture for picture in pictures.as_numpy_iterator())
 
     return Part(Stream(len(labels), start, catalogue=True), labels)
 
 
+def _all_letters(builder: "DatasetBuilder", name: str, request: Request) -> RawData:
+    """EMNIST Letters from the archive that TFDS downloads. Its builder stops at 88,800 and 14,800 of the images."""
+    import tensorflow_datasets as tfds
+
+    with _downloading(name):
+        downloads = Path(builder.data_dir_root, "downloads")
+        manager = tfds.download.DownloadManager(
+            download_dir=downloads, url_infos=builder.url_infos, dataset_name=builder.name
+        )
+        folder = Path(manager.download_and_extract(builder.URL), "gzip")
+    kinds = {"images": "images-idx3", "labels": "labels-idx1"}
+    files = {
+        split: {role: folder / f"emnist-letters-{split}-{kind}-ubyte.gz" for role, kind in kinds.items()}
+        for split in ("train", "test")
+    }
+    parts = {split: Part(part.pictures, part.labels - 1) for split, part in idx.read(files, request).parts.items()}
+    return RawData(parts, f"{name}, whole, from the download of TensorFlow Datasets", list(string.ascii_uppercase))
+
+
 def read(name: str, request: Request) -> RawData:
+    import tensorflow_datasets as tfds
+
     builder, image, label = builder_of(name)
-    _prepare(builder, name)
     is_emnist = builder.name == "emnist"
+    is_letters = is_emnist and builder.builder_config.name == "letters"
+    if is_letters and not builder.is_prepared():
+        return _all_letters(builder, name, request)
+    with _downloading(name):
+        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     transposed = is_emnist and not request.picks("as-stored")
     parts = {}
     for key in builder.info.splits:
@@ -79,7 +113,7 @@ def read(name: str, request: Request) -> RawData:
         elif len(part.labels):
             parts[split] = part
     if not parts:
-        raise ValueError(f"{name} has no labelled train or test split, only {', '.join(builder.info.splits)}.")
+        raise DataError(f"{name} has no labelled train or test split, only {', '.join(builder.info.splits)}.")
 
     names = list(builder.info.features[label].names)
     kept = np.arange(len(names))
@@ -91,10 +125,14 @@ def read(name: str, request: Request) -> RawData:
             [f"the split {split!r}" for split in foreign],
         )
         parts, kept = {split: part for split, part in parts.items() if split not in foreign}, trained
-    if is_emnist and builder.builder_config.name == "letters":  # it declares 37 classes, and uses 1 to 26
+    if is_letters:  # it declares 37 classes, and uses 1 to 26
+        request.warnings.append(
+            f"TensorFlow Datasets prepares only 88,800 of the 124,800 training images of {name}, and 14,800 of the "
+            f"20,800 test images. To read them all, delete {builder.data_dir}."
+        )
         names, kept = ["", *string.ascii_uppercase], np.arange(1, 27)
         if not all(np.isin(part.labels, kept).all() for part in parts.values()):
-            raise ValueError(f"The labels of {name} must be 1 to 26. Delete {builder.data_dir} to prepare it again.")
+            raise DataError(f"The labels of {name} must be 1 to 26. Delete {builder.data_dir} to prepare it again.")
     if all(np.isin(part.labels, kept).all() for part in parts.values()):
         names = [names[index] for index in kept]
         for part in parts.values():

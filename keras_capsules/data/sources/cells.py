@@ -1,44 +1,53 @@
 """Text files as people save them, and the cells of those that hold a table."""
 
+import codecs
 import collections
 import contextlib
 import dataclasses
 import io
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-import bs4
+import charset_normalizer
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import canonical
+from keras_capsules.data.sources import limits
 
 HEAD = 50  # rows from which a table's form is told
 WIDE = 64  # the fewest pixels of a picture in a table
 _HEAD_BYTES = 2**22
+_ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252")  # the first two only with their marks
 _MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-z]{1,6}>|&nbsp;|^\*\*(?=.*\*\*$)|(?<=\w)\*\*$|\0")
 _PADDING = " \t\xa0\x1a\ufeff\u200b"
 
 
-def decoded(content: bytes, legacy: str = "cp1252") -> str:
-    return bs4.UnicodeDammit(content, user_encodings=["utf-8", legacy]).unicode_markup or "" if content else ""
+def decoded(content: bytes, where: object, encodings: Sequence[str] = _ENCODINGS) -> str:
+    """The text in the first of `encodings` that fits. How plausible it looks tells nothing in a few short lines."""
+    matches = charset_normalizer.from_bytes(content, cp_isolation=list(encodings), threshold=math.inf)
+    if not matches:
+        raise DataError(f"{where} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(min(matches, key=lambda match: encodings.index(match.encoding)))
 
 
 def read_text(path: Path) -> str:
-    return decoded(path.read_bytes())
+    with limits.memory_errors(path):
+        return decoded(path.read_bytes(), path)
 
 
-def parse_json(text: str, where: Any) -> Any:
+def parse_json(text: str, where: object) -> object:
     try:
         return json.loads(text)
     except RecursionError:
-        raise ValueError(f"{where} is nested too deeply. Give a flat list or object.") from None
+        raise DataError(f"{where} is nested too deeply. Give a flat list or object.") from None
     except ValueError as error:
-        raise ValueError(f"{where} is not valid JSON ({error}). Mend it, or save it as CSV.") from None
+        raise DataError(f"{where} is not valid JSON ({error}). Mend it, or save it as CSV.") from None
 
 
 def _parse(text: str, separator: str, rows: int | None = None) -> np.ndarray:
@@ -79,28 +88,28 @@ def read_cells(path: Path, head: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The text in each cell of the rows that are not empty, and their line numbers."""
     with path.open("rb") as file:
         content = file.read(_HEAD_BYTES if head else -1)
-    if head and len(content) == _HEAD_BYTES:
-        content = content[: content.rfind(b"\n")]
-    text = decoded(content).replace("\r\n", "\n").replace("\r", "\n")
+    is_cut = head and len(content) == _HEAD_BYTES
+    if is_cut and not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.rstrip(bytes(range(128, 256)))  # a character of UTF-8 may be cut in two
+    text = decoded(content, path).replace("\r\n", "\n").replace("\r", "\n")
+    text = text[: text.rfind("\n")] if is_cut else text
     if text[:1000].count("\0") > len(text[:1000]) / 5:
-        raise ValueError(f"{path} is not text. Save it as CSV UTF-8.")
-    try:
+        raise DataError(f"{path} is not text. Save it as CSV UTF-8.")
+    with limits.parsing(path, "table", "Is a quote left open?"):
         cells = _parse(text.replace("\0", ""), _separator(text), 2 * HEAD if head else None)
-    except ValueError as error:
-        raise ValueError(f"{path} is no whole table ({str(error).strip()}). Is a quote left open?") from None
     edge = slice(None) if cells.shape[1] < WIDE else slice(1)  # pixels are parsed with their padding
     cells[:, edge] = np.frompyfunc(lambda cell: cell.strip(_PADDING), 1, 1)(cells[:, edge])
     filled = cells != ""
     is_fence = np.array([cell.startswith("```") for cell in cells[:, 0]], bool)  # as copied from a chat
     rows = np.flatnonzero(filled.any(axis=1) & ~is_fence)
     if not len(rows):
-        raise ValueError(f"{path} is empty.")
+        raise DataError(f"{path} is empty.")
     return rows_at(cells, rows)[:, : np.flatnonzero(filled.any(axis=0))[-1] + 1], np.add(rows, 1)
 
 
-def as_cell(value: Any) -> str:
+def as_cell(value: object) -> str:
     """A typed value as a CSV would hold it."""
-    if isinstance(value, list):
+    if isinstance(value, (list, dict)):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None or value != value else str(value)
 
@@ -111,7 +120,7 @@ def stripped(cells: Sequence[str] | np.ndarray) -> list[str]:
 
 @dataclasses.dataclass
 class Table:
-    """Rows of text under a header. Columns without a name of their own are `column 1`, `column 2` and so on."""
+    """Rows of text under a header. Columns without a name are `column 1`, `column 2` and so on."""
 
     path: Path
     header: list[str]
@@ -129,11 +138,11 @@ class Table:
         """The column of this name, in any spelling."""
         if name in self.header:
             return self.header.index(name)
-        return next((i for i, own in enumerate(self.header) if plain(own) == plain(name) != ""), None)
+        return next((i for i, title in enumerate(self.header) if plain(title) == plain(name) != ""), None)
 
     def chosen(self, name: str) -> int:
         if (index := self.find(name)) is None:
-            raise ValueError(f"{self.path} has no column {name!r}. Its columns are {some(self.header, most=12)}.")
+            raise DataError(f"{self.path} has no column {name!r}. Its columns are {some(self.header, most=12)}.")
         return index
 
 
@@ -170,17 +179,19 @@ def label_in(cell: str) -> str:
     return str(int(value)) if value is not None and value.is_integer() else canonical(cell)
 
 
-def check_spelling(path: Any, labels: Iterable[str]) -> None:
+def check_spelling(path: object, labels: Iterable[str]) -> None:
     """Refuses labels that look like slips of the hand, each of which would become a class."""
-    counts, first = collections.Counter(labels), {}  # type: ignore[var-annotated]
+    counts, first = collections.Counter(labels), dict[str, str]()
     for name in counts:
         # Short names may differ by case alone, as the letters A and a do.
         key = unicodedata.normalize("NFKC", name.casefold() if len(name) > 2 else name)
         key = " ".join(_MARKUP.sub("", key).split()).rstrip(".") or name
         if first.setdefault(key, name) != name:
-            raise ValueError(f"{path} has the labels {first[key]!r} and {name!r}. Spell them alike, or rename one.")
+            raise DataError(f"{path} has the labels {first[key]!r} and {name!r}. Spell them alike, or rename one.")
+        if re.search("[\ud800-\udfff]", name):
+            raise DataError(f"{path} has the label {name!r}, with an escape that stands for no character.")
         if re.search(r"\n.*[,;\t]", name):
-            raise ValueError(f"{path} has the label {name[:60]!r}, which runs over rows. Is a quote left open?")
+            raise DataError(f"{path} has the label {name[:60]!r}, which runs over rows. Is a quote left open?")
     words = [name for name in counts if number(name) is None]
     if len(words) == 1 and counts[words[0]] == 1 and len(counts) > 2:
-        raise ValueError(f"The labels in {path} are numbers, but for one: {words[0]!r}.")
+        raise DataError(f"The labels in {path} are numbers, but for one: {words[0]!r}.")

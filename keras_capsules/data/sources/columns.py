@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.sources import groups
 from keras_capsules.data.sources.cells import Table, divide_alike, is_missing, named_like, number, plain, truth
@@ -10,7 +11,7 @@ from keras_capsules.data.sources.readings import Reading, Request, Unlabelled
 from keras_capsules.data.sources.split_names import split_in, split_named, words_of
 
 FILE_NAMES = re.compile(r"((image|img|file|picture|photo)s?)?(file|name|filename|path|filepath|id|index)?|fname")
-LABEL_NAMES = re.compile(r"(label|class|category|target|tag)(s|es|name)?|y")
+LABEL_NAMES = re.compile(r"(label|class|category|target|tag|choice)(s|es|name)?|y")
 _LABEL_WORDS = {"label", "labels", "class", "classid", "category", "target"}
 _SPLIT_NAMES = re.compile(r"split|set|subset|usage")
 _SPLIT_FLAG = re.compile(r"(?:is|in|for)(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?:set|image|img|data)?")
@@ -63,14 +64,14 @@ def label_columns(table: Table, taken: Collection[int], request: Request, known:
         raise Unlabelled(f"{table.where(0)}: there is no value for {table.header[min(named)]!r}, nor further down.")
     options = _readings(table, [i for i in filled if i not in unlikely]) or _readings(table, filled)
     if known and len(options) > 1:
-        options = [own for own in options if all(cell in known for cell in table.column(own[0]))] or options
+        options = [option for option in options if all(cell in known for cell in table.column(option[0]))] or options
     if not options:
         raise Unlabelled(f"{table.path} has no column of labels. If one of its columns is, give --label-column.")
     readings = []
-    for own in options:
-        sample = some([repr(cell[:20]) for cell in dict.fromkeys(table.column(own[0], 200))], most=3)
-        title = f"labels such as {sample}" if len(own) == 1 else "a class in each of these columns"
-        readings.append(Reading(",".join(table.header[i] for i in own), title, own, setting="label_column"))
+    for option in options:
+        sample = some([repr(cell[:20]) for cell in dict.fromkeys(table.column(option[0], 200))], most=3)
+        title = f"labels such as {sample}" if len(option) == 1 else "a class in each of these columns"
+        readings.append(Reading(",".join(table.header[i] for i in option), title, option, setting="label_column"))
     columns = request.take(f"Which column of {table.path} holds the labels?", readings)
     name = table.header[columns[0]]
     guessed = len(columns) == 1 and not known and not LABEL_NAMES.fullmatch(plain(name))
@@ -79,8 +80,8 @@ def label_columns(table: Table, taken: Collection[int], request: Request, known:
     return columns
 
 
-def row_splits(table: Table, taken: Collection[int], own: str, request: Request) -> tuple[list[str], list[int]]:
-    """Each row's split, which is `own` unless the table says otherwise, and the columns that say so."""
+def row_splits(table: Table, taken: Collection[int], default: str, request: Request) -> tuple[list[str], list[int]]:
+    """Each row's split, which is `default` unless the table says otherwise, and the columns that say so."""
     free = [i for i in range(len(table.header)) if i not in taken]
     chosen = "label_column" in request.settings
     for i in sorted(free, key=lambda i: not _SPLIT_NAMES.fullmatch(plain(table.header[i]))):
@@ -88,7 +89,7 @@ def row_splits(table: Table, taken: Collection[int], own: str, request: Request)
         splits = {cell: (split_in if _SPLIT_NAMES.fullmatch(name) else split_named)(cell) for cell in set(cells)}
         if _SPLIT_NAMES.fullmatch(name) and any(splits.values()):
             if (row := next((row for row, cell in enumerate(cells) if not splits[cell]), None)) is not None:
-                raise ValueError(
+                raise DataError(
                     f"{table.where(row)}: the split must be train, validation or test, but is {cells[row]!r}."
                 )
             return [str(splits[cell]) for cell in cells], [i]
@@ -112,7 +113,7 @@ def row_splits(table: Table, taken: Collection[int], own: str, request: Request)
         match = _SPLIT_FLAG.fullmatch(f"is{name}" if labelled and split_named(name) and name != "valid" else name)
         if match and _is_binary(table, i):
             flags[i] = str(split_named(match[1]))
-    rest = "test" if "train" in flags.values() and own == "train" else own
+    rest = "test" if "train" in flags.values() and default == "train" else default
     marks = zip(*(map(truth, table.column(i)) for i in flags))
     rows = [next((split for split, mark in zip(flags.values(), row) if mark), rest) for row in marks]
-    return rows if own in rows else [own] * len(table.cells), list(flags)
+    return rows if default in rows else [default] * len(table.cells), list(flags)

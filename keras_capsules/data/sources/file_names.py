@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules.data.listing import canonical, contents, is_image
 from keras_capsules.data.sources import folders
 from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
@@ -34,7 +35,7 @@ def _read(folder: Path, request: Request) -> RawData:
         if known and known.isdisjoint(names):
             request.leave_out("no labels", [path])
         elif None in names:
-            raise ValueError(f"The name of {files[names.index(None)]} is not a class and a number, as in cat.12.jpg.")
+            raise DataError(f"The name of {files[names.index(None)]} is not a class and a number, as in cat.12.jpg.")
         elif files:
             parts[split], known = Part(files, np.array(names, object)), known or set(names)
     return RawData(parts, "classes from the files' names")
@@ -43,7 +44,7 @@ def _read(folder: Path, request: Request) -> RawData:
 def _is_evident(folder: Path, request: Request) -> bool:
     try:
         parts = _read(folder, request).parts
-    except ValueError:
+    except DataError:
         return False
     counts = collections.Counter(next(iter(parts.values())).labels if parts else ())
     telling = not any(_NO_CLASS.fullmatch(name) or split_in(name) or re.search(r"\d", name) for name in counts)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import canonical, contents, find_files, find_images, is_image
 from keras_capsules.data.sources import tables
@@ -106,23 +107,24 @@ def _split_folders(folder: Path, request: Request) -> dict[str, Path]:
 
     splits = {}
     for split in SPLITS:
-        own = [path for path in named if split_in(path.name) == split]
-        if split == "test" and not own:
-            own = [path for path in others if path.name.lower() in _EVALUATION]
-        ranks = [2 * (not _below(path)) + (path not in exact) for path in own]
-        if own:
-            choices = [Reading(path.name, str(path), path, rank) for path, rank in zip(own, ranks)]
+        candidates = [path for path in named if split_in(path.name) == split]
+        if split == "test" and not candidates:
+            candidates = [path for path in others if path.name.lower() in _EVALUATION]
+        ranks = [2 * (not _below(path)) + (path not in exact) for path in candidates]
+        if candidates:
+            choices = [Reading(path.name, str(path), path, rank) for path, rank in zip(candidates, ranks)]
             unlabelled = min(ranks) > 1 and split != "train"
-            splits[split] = own[0] if unlabelled else request.take(f"Which folder is the {split} split?", choices)
+            splits[split] = (
+                candidates[0] if unlabelled else request.take(f"Which folder is the {split} split?", choices)
+            )
     request.leave_out("beside the folders of the splits", [path for path in inner if path not in splits.values()])
     return splits
 
 
 def _has_splits_inside(classes: Sequence[Path]) -> bool:
     kinds = [{split_in(path.name) for path in _inner(folder)} for folder in classes]
-    return any("train" in own and len(own - {None}) > 1 for own in kinds) and all(
-        own - {None} or not own for own in kinds
-    )
+    has_several = any("train" in splits and len(splits - {None}) > 1 for splits in kinds)
+    return has_several and all(splits - {None} or not splits for splits in kinds)
 
 
 def _class_folders(folder: Path, request: Request) -> Classes:
@@ -198,7 +200,7 @@ def _images_of(folder: Path, request: Request) -> list[str]:
 def _part(classes: Classes, request: Request) -> Part:
     files = [_images_of(folder, request) for _, folder in classes]
     names = np.array([canonical(name) for name, _ in classes], object)
-    return Part([file for own in files for file in own], np.repeat(names, list(map(len, files))))
+    return Part([file for of_class in files for file in of_class], np.repeat(names, list(map(len, files))))
 
 
 def _from_a_table(split: str, folder: Path, known: set[str], request: Request) -> Part | None:
@@ -211,12 +213,12 @@ def _from_a_table(split: str, folder: Path, known: set[str], request: Request) -
         )
         try:
             part = tables.read({split: path}, trial, spelled).parts.get(split)
-        except ValueError as error:
+        except DataError as error:
             request.notes.append(f"{path} does not label {folder}: {error}")
             continue
-        if part and isinstance(part.pictures, list) and spelled.keys() >= set(part.labels):
+        if part and part.files and spelled.keys() >= set(part.labels):
             request.notes.append(f"The labels of {folder} come from {path}.")
-            return Part(part.pictures, np.array([spelled[name] for name in part.labels], object))
+            return Part(part.files, np.array([spelled[name] for name in part.labels], object))
     return None
 
 
@@ -250,7 +252,7 @@ def _read_classes(folder: Path, request: Request) -> RawData:
         if chosen := _choice(f"Does {folder} hold several data sets?", sets, [whole], request):
             request.leave_out("another data set", [path for _, path in classes if path != chosen])
             return _read_classes(chosen, request)
-        parts = {split: _part(own, request) for split, own in _splits_in_classes(classes, request).items()}
+        parts = {split: _part(inner, request) for split, inner in _splits_in_classes(classes, request).items()}
         return RawData(parts, "class folders, each with folders for the splits")
 
     parts, known = {}, set[str]()
@@ -269,9 +271,9 @@ def _read_classes(folder: Path, request: Request) -> RawData:
     return RawData(parts, f"class folders in {some([splits[split].name for split in parts])}")
 
 
-def is_portions(found: RawData) -> bool:
+def is_portions(data: RawData) -> bool:
     """Whether the classes are named like pieces of a download."""
-    names = set(next(iter(found.parts.values())).labels)
+    names = set(next(iter(data.parts.values())).labels)
     odd = [name for name in names if _PORTION.fullmatch(name) or _CONTAINER.fullmatch(name) or split_in(name)]
     return 2 * len(odd) >= len(names)
 
@@ -289,7 +291,7 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
     try:
         splits = _split_folders(folder, request.trial())
         count = len(_class_folders(splits.get("train") or next(iter(splits.values()), folder), request.trial()))
-    except ValueError:  # reading it asks the question
+    except DataError:  # reading it asks the question
         count = 2
     if count:
         yield Reading(

@@ -1,11 +1,12 @@
 """The kinds of source, and the one reading of a path."""
 
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import array_files, file_names, folders, idx, metadata, parquet, tables
+from keras_capsules.data.sources import array_files, file_names, folders, idx, limits, metadata, parquet, tables
+from keras_capsules.data.sources.cells import divide_alike
 from keras_capsules.data.sources.raw_data import Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Request
 from keras_capsules.data.sources.split_names import split_in
@@ -41,7 +42,7 @@ def _unwrapped(path: Path) -> Path:
     return path
 
 
-def _labels(path: Path, kind: str, name: str, request: Request) -> RawData:
+def _trial(path: Path, kind: str, name: str, request: Request) -> RawData:
     trial = request.trial()
     return next(proposal for proposal in KINDS[kind](path, trial) if proposal.name == name).value()
 
@@ -49,39 +50,37 @@ def _labels(path: Path, kind: str, name: str, request: Request) -> RawData:
 def _contradicts(path: Path, table: Proposal, request: Request) -> bool:
     """Whether a table beside class folders gives their images other classes, and is not mere information on them."""
     try:
-        by_folder = _labels(path, "folders", "folders", request)
-    except ValueError:
+        by_folder = _trial(path, "folders", "folders", request)
+    except DataError:
         return True
     if not by_folder.parts or folders.is_portions(by_folder):
         return True
     try:
-        by_table = _labels(path, "table", table.name, request)
-    except ValueError:
+        by_table = _trial(path, "table", table.name, request)
+    except DataError:
         return False
-    own, other = (
-        {os.path.normpath(f): name for part in found.parts.values() for f, name in zip(part.pictures, part.labels)}
-        for found in (by_folder, by_table)
-    )
-    pairs = {(own[file], name) for file, name in other.items() if file in own}
-    return by_table.named_labels and not len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+    of_folder, of_table = by_folder.labels_by_file(), by_table.labels_by_file()
+    files = [file for file in of_table if file in of_folder]
+    return by_table.named_labels and not divide_alike([[labels[f] for f in files] for labels in (of_folder, of_table)])
 
 
-def _nothing(path: Path) -> ValueError:
+def _nothing(path: Path) -> DataError:
     if path.is_dir():
         archives = [name for name in contents(path)[1] if name.lower().endswith(".zip")]
-        return ValueError(
+        return DataError(
             f"{path} has no class folders with images. Put each class's images into a folder of its name, or give a "
             "CSV of file names and labels. --reading file-names takes the class from names such as cat.12.jpg."
             + "".join(f" To read {name}, give that file as the data." for name in archives[:1])
         )
     hint = "Use predict for single images." if is_image(path.name) else "Unpack archives, and save sheets as CSV."
-    return ValueError(f"{path} is no folder, CSV, Parquet, .npz, .npy, .mat, .zip or IDX file. {hint}")
+    return DataError(f"{path} is no folder, CSV, Parquet, .npz, .npy, .mat, .zip or IDX file. {hint}")
 
 
 def read(path: Path, request: Request) -> RawData:
     """Takes the one reading of a file or a folder, or lists the possible ones in an error."""
     try:
-        return _read(_unwrapped(path), request)
+        with limits.memory_errors(path):
+            return _read(_unwrapped(path), request)
     finally:
         folders.forget()
 
@@ -89,7 +88,7 @@ def read(path: Path, request: Request) -> RawData:
 def _read(path: Path, request: Request) -> RawData:
     kinds = [kind for kind in KINDS if request.picks(kind)] or list(KINDS)
     proposed = {kind: list(KINDS[kind](path, request)) for kind in kinds}
-    proposals = [proposal for own in proposed.values() for proposal in own]
+    proposals = [proposal for of_kind in proposed.values() for proposal in of_kind]
     if not proposals:
         raise _nothing(path)
     for_tables = any(setting in request.settings for setting in _FOR_TABLES)
@@ -104,9 +103,9 @@ def _read(path: Path, request: Request) -> RawData:
     for other in proposals:
         if other.value is not start and other.rank < DOUBTFUL and not request.asked:
             request.notes.append(f"{path} can also be read with {request.flag(other)}, for {other.title}.")
-    found = start()
-    if not found.parts:
-        raise ValueError(f"{path} holds no labelled images.")
+    data = start()
+    if not data.parts:
+        raise DataError(f"{path} holds no labelled images.")
     if any(start is proposal.value for kind in ("folders", "file-names") for proposal in proposed.get(kind, ())):
-        metadata.add_groups(found, path, request)
-    return found
+        metadata.add_groups(data, path, request)
+    return data

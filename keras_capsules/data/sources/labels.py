@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import canonical
+from keras_capsules.data.sources import label_lists
 from keras_capsules.data.sources.cells import Table, check_spelling, is_missing, label_in, number, truth
 from keras_capsules.data.sources.readings import Reading, Request
 
@@ -22,7 +24,7 @@ def _check_classes(table: Table, column: int, labels: Sequence[str], chosen: boo
     few = len(values) <= min(MOST_GRADES, len(labels) / 2)
     if not few or not chosen and not all(re.fullmatch(r"0[.,]50*|[1-9]\d*[.,]\d0*", name) for name in fractions):
         remedy = "If they are classes, confirm the column" if few else "Sort them into classes, or name another column"
-        raise ValueError(
+        raise DataError(
             f"The column {table.header[column]!r} of {table.path} holds measurements such as "
             f"{some(fractions, most=3)}, not classes. {remedy} with --label-column."
         )
@@ -35,23 +37,30 @@ def _separator(table: Table, column: int, distinct: set[str], request: Request) 
             request.warnings.append(f"--label-separator has no effect: no label in {table.path} holds {given!r}.")
         return given
     plural = re.search(r"(?i)(label|tag|classe|categorie)s$", table.header[column])
-    for sign in () if any("|" in cell or cell.startswith("[") for cell in distinct) else ";,/+ ":
+    for sign in () if any("|" in cell for cell in distinct) else ";,/+ ":
         pieces = {cell: [piece.strip() for piece in cell.split(sign)] for cell in sorted(distinct) if sign in cell}
-        composed = [cell for cell, own in pieces.items() if distinct.issuperset(own) and number(cell) is None]
+        composed = [cell for cell, names in pieces.items() if distinct.issuperset(names) and number(cell) is None]
         several = Reading(sign, "several labels in a cell", sign, setting="label_separator")
         if len(composed) > 1:
             whole = Reading("|", "one class for each whole cell", "|", setting="label_separator")
             return request.take(f"Is {composed[0]!r} in {table.path} one label or several?", [several, whole])
-        if composed or plural and len({len(own) for own in pieces.values()}) > 1:
+        if composed or plural and len(set(map(len, pieces.values()))) > 1:
             example = (composed or list(pieces))[0]
             request.warnings.append(f"{example!r} is read as one class. {request.flag(several)} makes it several.")
     return "|"
 
 
-def _names_in(cell: str, separator: str) -> list[str]:
-    if re.fullmatch(r"""\[(\s*('[^']*'|"[^"]*"|\d+)\s*(,|(?=\])))*\]""", cell):  # a list, as Python or JSON writes it
-        return [label_in("".join(item)) for item in re.findall(r"""'([^']*)'|"([^"]*)"|(\d+)""", cell)]
-    return [name for name in (label_in(piece.strip()) for piece in cell.split(separator)) if name]
+def _names_in_cells(table: Table, column: int, distinct: set[str], request: Request) -> dict[str, list[str]]:
+    """The labels in each distinct cell."""
+    where = f"The column {table.header[column]!r} of {table.path}"
+    lists = {cell: names for cell in sorted(distinct) if (names := label_lists.names_in(cell, where)) is not None}
+    marks = {cell: [number(name) for name in names] for cell, names in lists.items()}
+    is_multi_hot = len(lists) == len(distinct) and all({0, 1}.issuperset(row) for row in marks.values())
+    if is_multi_hot and len(widths := set(map(len, marks.values()))) == 1 and min(widths) > 1:
+        return {cell: [str(index) for index, mark in enumerate(row) if mark] for cell, row in marks.items()}
+    separator = _separator(table, column, distinct - lists.keys(), request)
+    pieces = {cell: cell.split(separator) for cell in distinct} | lists
+    return {cell: [label_in(name.strip()) for name in names if name.strip()] for cell, names in pieces.items()}
 
 
 def read(table: Table, columns: Sequence[int], request: Request) -> np.ndarray:
@@ -61,17 +70,16 @@ def read(table: Table, columns: Sequence[int], request: Request) -> np.ndarray:
         cells = table.cells[:, columns]
         meaning = {cell: truth(cell.strip()) for cell in set(cells.ravel())}
         if odd := [cell for cell, value in meaning.items() if value is None and not is_missing(cell.strip())]:
-            raise ValueError(f"A column for each class holds 0 and 1, but those of {table.path} hold {min(odd)!r}.")
+            raise DataError(f"A column for each class holds 0 and 1, but those of {table.path} hold {min(odd)!r}.")
         names = [canonical(table.header[i]) for i in columns]
-        for row, own in enumerate(cells):
-            marks = [meaning[cell] for cell in own]
+        for row, row_cells in enumerate(cells):
+            marks = [meaning[cell] for cell in row_cells]
             present = [name for name, mark in zip(names, marks) if mark]
             labels[row] = None if None in marks else present[0] if len(present) == 1 else frozenset(present)
         return labels
     texts = table.column(columns[0])
     distinct = {cell for cell in set(texts) if not is_missing(cell)}
-    separator = _separator(table, columns[0], distinct, request)
-    lists = {cell: _names_in(cell, separator) for cell in distinct}
+    lists = _names_in_cells(table, columns[0], distinct, request)
     spelled = {cell: names[0] if len(names) == 1 else frozenset(names) for cell, names in lists.items()}
     labels[:] = [spelled.get(cell) for cell in texts]
     everywhere = [name for cell in texts for name in lists.get(cell, ())]

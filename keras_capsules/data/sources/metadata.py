@@ -4,22 +4,23 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.sources import file_table, rows, tables
 from keras_capsules.data.sources.groups import GroupReader
-from keras_capsules.data.sources.raw_data import RawData
+from keras_capsules.data.sources.raw_data import Label, RawData
 from keras_capsules.data.sources.readings import Request
 
 
 def _has_groups(path: Path, split: str, reader: GroupReader, request: Request) -> bool:
     try:
         table = tables.sheet_of(path, split, request.trial(), head=True).table
-    except ValueError:  # any text file may lie beside the images
+    except DataError:  # any text file may lie beside the images
         return False
     return any(map(reader.might_read, table.header)) and not rows.holds_pixels(table)
 
 
-def _groups(sheet: rows.Sheet, labels: Mapping[str, str], reader: GroupReader, request: Request) -> dict[str, str]:
+def _groups(sheet: rows.Sheet, labels: Mapping[str, Label], reader: GroupReader, request: Request) -> dict[str, str]:
     """The group of each file in `labels` that the table names."""
     table = sheet.table
     column = file_table.file_column(table, sheet.finder, request)
@@ -35,7 +36,7 @@ def _groups(sheet: rows.Sheet, labels: Mapping[str, str], reader: GroupReader, r
     result = {}
     for row, (files, group) in enumerate(zip(matches, groups or ())):
         if len(files) > 1:
-            raise ValueError(
+            raise DataError(
                 f"{table.where(row)}: {table.cells[row, column]!r} could be {some(files, ' or ')}, so its "
                 f"{reader.name!r} is not known. Write its folder into the table, or give --group-column none."
             )
@@ -49,19 +50,18 @@ def add_groups(data: RawData, folder: Path, request: Request) -> None:
     paths = [(split, path) for files in tables.sets_in(folder).values() for split, path in files.items()]
     if not (paths := [(split, path) for split, path in paths if _has_groups(path, split, reader, request)]):
         return
-    labels = {os.path.normpath(f): name for part in data.parts.values() for f, name in zip(part.pictures, part.labels)}
-    used = []
+    labels, used = data.labels_by_file(), []
     try:
         for split, path in paths:
             if new := _groups(tables.sheet_of(path, split, request), labels, reader, request):
                 groups = new | groups
                 used.append(path.relative_to(folder))
-    except ValueError:
+    except DataError:
         if request.needs_groups or reader.asked:
             raise
         return
     for part in data.parts.values():
-        of_part = [groups.get(os.path.normpath(file), "") for file in part.pictures]
+        of_part = [groups.get(os.path.normpath(file), "") for file in part.files]
         part.groups = of_part if any(of_part) else None
     if used:
         data.reading += f"{reader.description} of {some(used)}"

@@ -6,37 +6,38 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules.data.listing import canonical, contents
-from keras_capsules.data.sources import rows
+from keras_capsules.data.sources import limits, parquet_size, rows, shards
 from keras_capsules.data.sources.cells import Table, as_cell, parse_json
 from keras_capsules.data.sources.file_table import Finder
-from keras_capsules.data.sources.raw_data import Proposal, RawData, Stream
+from keras_capsules.data.sources.raw_data import Picture, Proposal, RawData, Stream
 from keras_capsules.data.sources.readings import Reading, Request
 from keras_capsules.data.sources.split_names import SPLITS, split_in
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 SUFFIXES = (".parquet", ".pq")
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    import pyarrow as pa
+def _opened(path: Path) -> Iterator["pq.ParquetFile"]:
     import pyarrow.parquet as pq
 
-    with path.open("rb") as file:
-        try:
-            yield pq.ParquetFile(file)
-        except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
-            raise ValueError(
-                f"{path} is not a whole Parquet file ({str(error).strip()[:200]}). Download it again; a clone "
-                "needs `git lfs pull`."
-            ) from None
+    with (
+        limits.parsing(path, "Parquet file", "Download it again; a clone needs `git lfs pull`."),
+        path.open("rb") as file,
+    ):
+        yield pq.ParquetFile(file, pre_buffer=False)
 
 
-def _holds_files(kind: Any) -> bool:
+def _holds_files(kind: "pa.DataType") -> bool:
     import pyarrow as pa
 
     if pa.types.is_struct(kind):
@@ -44,10 +45,11 @@ def _holds_files(kind: Any) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
-def _pictures(path: Path, column: str, finder: Finder) -> Iterator[Any]:
+def _pictures(path: Path, column: str, finder: Finder) -> Iterator[Picture]:
     with _opened(path) as file:
-        cells = (cell for batch in file.iter_batches(64, columns=[column]) for cell in batch.column(0).to_pylist())
-        for row, cell in enumerate(cells, 1):
+        batches = file.iter_batches(64, columns=[column], use_threads=False)
+        cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
+        for row, cell in zip(range(1, file.metadata.num_rows + 1), cells, strict=True):
             content, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
             if content is None and isinstance(name, str) and len(beside := finder.matches(name)) == 1:
                 yield beside[0]
@@ -59,14 +61,21 @@ def _pictures(path: Path, column: str, finder: Finder) -> Iterator[Any]:
 
 def _class_names(path: Path, metadata: Mapping[bytes, bytes] | None) -> dict[str, list[str]]:
     """The names that Hugging Face stores for the numbers in a column."""
-    stored = parse_json((metadata or {}).get(b"huggingface", b"{}").decode(errors="replace"), f"The metadata of {path}")
     names = {}
-    with contextlib.suppress(KeyError, TypeError, AttributeError, IndexError):
-        for column, feature in stored["info"]["features"].items():
-            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(feature.get("names"), list):
-                names[column] = [canonical(str(name)) for name in feature["names"]]
+    text = (metadata or {}).get(b"huggingface", b"{}").decode(errors="replace")
+    match parse_json(text, f"The metadata of {path}"):
+        case {"info": {"features": dict(features)}}:
+            for column, feature in features.items():
+                match feature:
+                    case {"names": [*listed]} | {"feature": {"names": [*listed]}} | [{"names": [*listed]}]:
+                        names[column] = [canonical(str(name)) for name in listed]
     return names
+
+
+def _cells(column: "pa.ChunkedArray") -> list[str]:
+    """A column as text. Equal values share one string, since a table of pixels has millions."""
+    spelled: dict[str, str] = {}
+    return [spelled.setdefault(cell, cell) for cell in map(as_cell, column.to_pylist())]
 
 
 def _sheet(path: Path, split: str, request: Request) -> rows.Sheet | None:
@@ -74,23 +83,23 @@ def _sheet(path: Path, split: str, request: Request) -> rows.Sheet | None:
         schema = file.schema_arrow
         embedded = [field.name for field in schema if _holds_files(field.type)]
         header = [name for name in schema.names if name not in embedded and not name.startswith("__index_level")]
-        count, values = file.metadata.num_rows, [column.to_pylist() for column in file.read(header).columns]
+        count, values = file.metadata.num_rows, list(map(_cells, file.read(header, use_threads=False).columns))
     if not count:
         return None
     if any(len(column) != count for column in values) or len(values) != len(header):
-        raise ValueError(f"{path} is not a whole Parquet file. Download it again.")
+        raise DataError(f"{path} is not a whole Parquet file. Download it again.")
     if not header:
         if split == "train":
-            raise ValueError(f"{path} has no column of labels.")
+            raise DataError(f"{path} has no column of labels.")
         request.leave_out("no labels", [path])
         return None
-    cells = np.array([[as_cell(value) for value in column] for column in values], object).T
+    cells = np.array(values, object).T
     finder, pictures = Finder(path, request), None
     if embedded:
         column = request.get("file_column")
         if column not in embedded:
             if column:
-                raise ValueError(f"{path} has no images in {column!r}, only in {', '.join(embedded)}.")
+                raise DataError(f"{path} has no images in {column!r}, only in {', '.join(embedded)}.")
             readings = [Reading(name, "its images", name, setting="file_column") for name in embedded]
             column = request.take(f"Which column of {path} holds the images?", readings)
         pictures = Stream(count, functools.partial(_pictures, path, column, finder))
@@ -102,11 +111,16 @@ def _split_of(path: Path) -> str | None:
     return split_in(path.stem) or split_in(path.parent.name)
 
 
-def _read(files: Sequence[Path], request: Request) -> RawData:
+def _read(files: Sequence[Path], is_folder: bool, request: Request) -> RawData:
     splits = {path: _split_of(path) for path in files}
     if len(files) == 1 or not any(splits.values()):
         splits = dict.fromkeys(files, "train")
     request.leave_out("no train, validation or test split", [path for path in files if not splits[path]])
+    if is_folder:
+        shards.check_complete([path for path in files if splits[path]], request)
+    for path in filter(splits.get, files):
+        with _opened(path):
+            parquet_size.check(path, len(files))
     sheets = (_sheet(path, split, request) for split in SPLITS for path in files if splits[path] == split)
     return rows.read(filter(None, sheets), "Parquet", request)
 
@@ -126,4 +140,5 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
         home = file.parent.parent if split_in(file.parent.name) and not split_in(file.stem) else file.parent
         sets.setdefault(home.name if path in home.parents else "parquet", []).append(file)
     for name, files in sets.items():
-        yield Reading(name, f"Parquet files such as {files[0].name}", functools.partial(_read, files, request), 3)
+        start = functools.partial(_read, files, path.is_dir(), request)
+        yield Reading(name, f"Parquet files such as {files[0].name}", start, 3)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules.data.sources import arrays
 from keras_capsules.data.sources.cells import HEAD, WIDE, Table, named_like, number, plain
 from keras_capsules.data.sources.columns import LABEL_NAMES
@@ -37,12 +38,12 @@ def _numbers(table: Table, columns: Sequence[int]) -> np.ndarray:
         with contextlib.suppress(ValueError):  # decimal commas, or a mistake whose line is wanted
             rows[start : start + _BLOCK] = block
             continue
-        for row, own in enumerate(block, start):
+        for row, cells in enumerate(block, start):
             try:
-                rows[row] = [cell.replace(",", ".") for cell in own]
+                rows[row] = [cell.replace(",", ".") for cell in cells]
             except ValueError as error:
-                fault = f"{len(own)} pixels are expected" if "" in own else f"a pixel is not a number ({error})"
-                raise ValueError(f"{table.where(row)}: {fault}.") from None
+                fault = f"{len(cells)} pixels are expected" if "" in cells else f"a pixel is not a number ({error})"
+                raise DataError(f"{table.where(row)}: {fault}.") from None
     return rows
 
 
@@ -86,7 +87,7 @@ def pixel_columns(table: Table, taken: Collection[int], request: Request) -> lis
         if not arrays.square_shape(len(columns)) and len(columns) > WIDE and arrays.square_shape(len(columns) - 1):
             columns.remove(_label_at_an_end(table, columns, request))
     if not columns or not arrays.square_shape(len(columns)):
-        raise ValueError(f"{table.path} has {len(columns)} columns of pixels, which make no square grey or RGB image.")
+        raise DataError(f"{table.path} has {len(columns)} columns of pixels, which make no square grey or RGB image.")
     return columns
 
 
@@ -97,14 +98,14 @@ def images(table: Table, columns: Sequence[int], request: Request) -> np.ndarray
         cells = table.column(columns[0])
         count = len(cells[0].translate(_BETWEEN).split())
         if not arrays.square_shape(count):
-            raise ValueError(f"{table.where(0)}: {count} pixels make no square grey or RGB image.")
+            raise DataError(f"{table.where(0)}: {count} pixels make no square grey or RGB image.")
         each = []
         for row, cell in enumerate(cells):
             try:
                 each.append(np.array(cell.translate(_BETWEEN).split(), "float32").reshape(count))
             except ValueError:
-                raise ValueError(f"{table.where(row)}: {count} numbers are expected as pixels.") from None
+                raise DataError(f"{table.where(row)}: {count} numbers are expected as pixels.") from None
         rows = np.stack(each)
     if len(odd := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
-        raise ValueError(f"{table.where(odd[0])}: a pixel is NaN or infinite. Give it a value.")
+        raise DataError(f"{table.where(odd[0])}: a pixel is NaN or infinite. Give it a value.")
     return arrays.upright(arrays.unflattened(rows, str(table.path), request), table.path, request)

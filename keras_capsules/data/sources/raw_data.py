@@ -1,30 +1,35 @@
 """What a reader finds in a source, before any image is decoded or any class is numbered."""
 
 import dataclasses
+import io
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules.data.sources.readings import Reading
+
+Picture = str | io.BytesIO | np.ndarray  # a file's name, a file in memory, or pixels
+Label = str | frozenset[str]  # an input's class, or its several classes
 
 
 @dataclasses.dataclass
 class Stream:
-    """Pictures that are fetched in order as they are asked for: arrays, or files in memory.
+    """Pictures that are fetched in order as they are asked for.
 
     Those of a `catalogue` are shuffled, so that the first stand for all, and need no cropping.
     """
 
     count: int
-    start: Callable[[], Iterator[Any]]
+    start: Callable[[], Iterator[Picture]]
     catalogue: bool = False
 
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Picture]:
         return self.start()
 
 
@@ -35,19 +40,26 @@ class Part:
     `labels` are names, sets of names, numbers, or multi-hot rows. The empty string in `groups` is no group.
     """
 
-    pictures: Any
+    pictures: list[str] | np.ndarray | Stream
     labels: np.ndarray
     groups: Sequence[str] | None = None
+
+    @property
+    def files(self) -> list[str]:
+        """The pictures' file names, if they have any."""
+        return self.pictures if isinstance(self.pictures, list) else []
 
     def take(self, wanted: np.ndarray) -> "Part":
         """The items for which `wanted` is true."""
         if wanted.all():
             return self
-        pictures: Any = self.pictures
-        if isinstance(pictures, Stream):
-            pictures = Stream(int(wanted.sum()), lambda: itertools.compress(self.pictures, wanted))
+        pictures = everything = self.pictures
+        if isinstance(everything, Stream):
+            pictures = Stream(int(wanted.sum()), lambda: itertools.compress(iter(everything), wanted))
         else:
-            pictures = list(itertools.compress(pictures, wanted)) if isinstance(pictures, list) else pictures[wanted]
+            pictures = (
+                list(itertools.compress(everything, wanted)) if isinstance(everything, list) else everything[wanted]
+            )
         groups = None if self.groups is None else list(itertools.compress(self.groups, wanted))
         return Part(pictures, self.labels[wanted], groups)
 
@@ -56,28 +68,41 @@ def merged(parts: Sequence[Part]) -> Part:
     """Parts of one kind, one after the other."""
     if len(parts) == 1:
         return parts[0]
-    each = [part.pictures for part in parts]
-    if len({(type(pictures), getattr(pictures, "shape", ())[1:]) for pictures in each}) > 1:
-        raise ValueError("The tables of one split must hold images of one kind and size.")
-    pictures: Any = Stream(sum(map(len, each)), lambda: itertools.chain(*each))
-    if not isinstance(each[0], Stream):
-        pictures = list(pictures) if isinstance(each[0], list) else np.concatenate(each)
+    labels = np.concatenate([part.labels for part in parts])
     groups = [group for part in parts for group in part.groups or [""] * len(part.labels)]
-    return Part(pictures, np.concatenate([part.labels for part in parts]), groups if any(groups) else None)
+    arrays = [part.pictures for part in parts if isinstance(part.pictures, np.ndarray)]
+    streams = [part.pictures for part in parts if isinstance(part.pictures, Stream)]
+    pictures: list[str] | np.ndarray | Stream
+    if len(streams) == len(parts):
+        pictures = Stream(len(labels), lambda: itertools.chain(*streams))
+    elif len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
+        pictures = np.concatenate(arrays)
+    elif arrays or streams:
+        raise DataError("The tables of one split must hold images of one kind and size.")
+    else:
+        pictures = [file for part in parts for file in part.files]
+    return Part(pictures, labels, groups if any(groups) else None)
 
 
 @dataclasses.dataclass
 class RawData:
     """A source's splits, and its reading in words.
 
-    `class_names` names its numbered labels, or the columns of its multi-hot ones. `named_labels` says that
-    a table itself calls its labels so.
+    Attributes:
+        class_names: The names of its numbered labels, or of the columns of its multi-hot ones.
+        named_labels: Whether a table's header calls its labels so.
+        in_memory: Whether a program passed the arrays.
     """
 
     parts: dict[str, Part]
     reading: str
     class_names: list[str] | None = None
     named_labels: bool = False
+    in_memory: bool = False
+
+    def labels_by_file(self) -> dict[str, Label]:
+        pairs = (pair for part in self.parts.values() for pair in zip(part.files, part.labels))
+        return {os.path.normpath(file): label for file, label in pairs}
 
 
 Proposal = Reading[Callable[[], RawData]]

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 
 T = TypeVar("T")
+FileIndex = dict[tuple[bool, tuple[str, ...]], list[str]]  # image files by the ends of their paths
 DOUBTFUL = 9  # the rank of a reading that is likely to fail: it is taken for its error, if there is no better one
 
 
-class Unlabelled(ValueError):
+class Unlabelled(DataError):
     """Images without labels, such as a competition's test file."""
 
 
@@ -42,7 +44,7 @@ class Request:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     as_images: bool = True
     confined_to: Path | None = None  # an unpacked archive, outside which no path may lead
-    cache: dict[Any, Any] = dataclasses.field(default_factory=dict)  # what was learned of the folders
+    indexes: dict[tuple[Path, str | None], FileIndex] = dataclasses.field(default_factory=dict)  # by folder and split
     needs_groups: bool = False  # splits will be made, so groups that are in doubt are an error
     used: set[str] = dataclasses.field(default_factory=set)
     picked: list[str] = dataclasses.field(default_factory=list)
@@ -57,9 +59,9 @@ class Request:
 
     def trial(self) -> "Request":
         """The same settings, for a look that leaves no trace."""
-        return Request(self.settings, self.as_images, self.confined_to, self.cache)
+        return Request(self.settings, self.as_images, self.confined_to, self.indexes)
 
-    def leave_out(self, reason: str, paths: Sequence[Any]) -> None:
+    def leave_out(self, reason: str, paths: Sequence[object]) -> None:
         if paths:
             self.left_out.setdefault(reason, []).extend(map(str, paths))
 
@@ -73,7 +75,7 @@ class Request:
             self.picked.append(_word(name))
         return _word(name) in self.asked
 
-    def flag(self, reading: Reading[Any]) -> str:
+    def flag(self, reading: Reading[T]) -> str:
         value = ",".join([*self.picked, _word(reading.name)]) if reading.setting == "reading" else reading.name
         return f"--{reading.setting.replace('_', '-')} {shlex.quote(value)}"
 
@@ -86,7 +88,7 @@ class Request:
         best = [reading for reading in readings if reading.rank == rank]
         if len(best) > 1:
             choices = [f"{self.flag(reading)} for {reading.title}" for reading in best]
-            raise ValueError(f"{question} Choose one: {some(choices, '; ', most=20)}.")
+            raise DataError(f"{question} Choose one: {some(choices, '; ', most=20)}.")
         return best[0].value
 
 

@@ -3,14 +3,17 @@
 import collections
 import dataclasses
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import arrays, columns, file_table, groups, labels, pixel_table
-from keras_capsules.data.sources.cells import HEAD, WIDE, Table, named_like, number, truth
+from keras_capsules.data.sources import columns, file_table, groups, labels, limits, pixel_table
+from keras_capsules.data.sources.cells import HEAD, WIDE, Table, named_like, truth
 from keras_capsules.data.sources.raw_data import Part, RawData, Stream, merged
 from keras_capsules.data.sources.readings import Request, Unlabelled
 from keras_capsules.data.sources.split_names import SPLITS
@@ -79,7 +82,8 @@ class _Reader:
         others = {i for i, name in enumerate(table.header) if table.named and self.first.find(name) is not None}
         return columns.label_columns(table, taken | others, self.request)
 
-    def read(self, sheet: Sheet) -> dict[str, Part]:
+    def read(self, sheet: Sheet) -> tuple[dict[str, Part], list[str] | None]:
+        """A table's rows by their split, and its names for their labels, if it has any."""
         table, request = sheet.table, self.request
         asked = request.settings.get("label_column")
         present = asked and (self.first is None or table.find(asked) is not None)
@@ -95,9 +99,9 @@ class _Reader:
 
         wanted = np.ones(len(names), bool)
         for split in set(splits) - {"train"}:
-            own = np.array(splits) == split
-            if all(name in _NO_LABEL for name in names[own]):
-                wanted &= ~own
+            in_split = np.array(splits) == split
+            if all(name in _NO_LABEL for name in names[in_split]):
+                wanted &= ~in_split
                 request.leave_out("no labels", [f"the {split} rows of {table.path}"])
         if self.first is None:
             self.first, self.label_names = table, [table.header[i] for i in label]
@@ -106,33 +110,36 @@ class _Reader:
                 f", splits from {table.header[i]!r}" for i in split_columns
             )
         if not wanted.any():
-            return {}
+            return {}, None
         row_groups = self.groups.read(table, {*picture, *label, *split_columns}, list(names))
         asked_groups = row_groups if self.groups.asked else None
         for row in np.flatnonzero(wanted).tolist():
             if names[row] is None or asked_groups and not asked_groups[row]:
                 column = table.header[label[0] if names[row] is None else group or 0]
-                raise ValueError(f"{table.where(row)}: there is no value for {column!r}.")
+                raise DataError(f"{table.where(row)}: there is no value for {column!r}.")
 
-        pictures: object = sheet.pictures
-        if has_files:
-            own = dataclasses.replace(table, cells=table.cells[wanted], lines=table.lines[wanted])
-            found = iter(file_table.files(own, picture[0], sheet.finder, request))
-            pictures = files = [next(found) if keep else None for keep in wanted]
+        pictures: list[str] | np.ndarray | Stream
+        if sheet.pictures is not None:
+            pictures = sheet.pictures
+        elif has_files:
+            labelled = dataclasses.replace(table, cells=table.cells[wanted], lines=table.lines[wanted])
+            matches = iter(file_table.files(labelled, picture[0], sheet.finder, request))
+            pictures = files = [next(matches) if keep else "" for keep in wanted]
             wanted = _once_each(table, files, list(zip(names, splits, asked_groups or splits)))
-        elif picture:
+        else:
             pictures = pixel_table.images(table, picture, request)
         whole = Part(pictures, names, row_groups)
         masks = {split: wanted & (np.array(splits) == split) for split in SPLITS}
-        return {split: whole.take(mask) for split, mask in masks.items() if mask.any()}
+        parts = {split: whole.take(mask) for split, mask in masks.items() if mask.any()}
+        return parts, sheet.names.get(table.header[label[0]])
 
 
-def _once_each(table: Table, files: list[str | None], values: list[tuple[object, ...]]) -> np.ndarray:
+def _once_each(table: Table, files: list[str], values: list[tuple[object, ...]]) -> np.ndarray:
     """Which rows to keep: the first of each file. Its other rows must agree."""
     first: dict[str, int] = {}
     for row, file in enumerate(files):
-        if file is not None and values[earlier := first.setdefault(file, row)] != values[row]:
-            raise ValueError(
+        if file and values[earlier := first.setdefault(file, row)] != values[row]:
+            raise DataError(
                 f"{table.where(row)}: {os.path.basename(file)!r} is on line {table.lines[earlier]} too, with other "
                 "values. Give an image one row, with several labels as cat|dog."
             )
@@ -142,36 +149,65 @@ def _once_each(table: Table, files: list[str | None], values: list[tuple[object,
 
 
 def _note_unlisted(parts: Iterable[Part], request: Request) -> None:
-    listed = {os.path.normpath(file) for part in parts for file in part.pictures}
+    listed = {os.path.normpath(file) for part in parts for file in part.files}
     folders = sorted({os.path.dirname(file) or "." for file in listed})
     beside = (os.path.normpath(os.path.join(folder, name)) for folder in folders for name in contents(folder)[1])
     request.leave_out("no label in a table", [file for file in beside if is_image(file) and file not in listed])
 
 
+def _renumbered(labels: np.ndarray, names: list[str], class_names: list[str], path: Path) -> np.ndarray:
+    """Labels that number a table's `names`, as numbers of the set's `class_names`, to which new ones are added."""
+    numbers = {str(index): str(index) for index in range(len(names))}
+    if names != class_names[: len(names)]:
+        class_names += [name for name in names if name not in class_names]
+        if repeated := [name for name in names if class_names.count(name) > 1]:
+            raise DataError(
+                f"{path} lists other classes than the tables before it, and {repeated[0]!r} is two classes."
+            )
+        numbers = {str(index): str(class_names.index(name)) for index, name in enumerate(names)}
+    numbers = {name: str(class_names.index(name)) for name in names} | numbers
+    try:
+        new = {
+            label: numbers[label] if isinstance(label, str) else frozenset(numbers[name] for name in label)
+            for label in set(labels)
+        }
+    except KeyError as error:
+        raise DataError(f"{path} names the classes 0 to {len(names) - 1}, but has the label {error}.") from None
+    return np.fromiter((new[label] for label in labels), object, len(labels))
+
+
 def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collection[str] = ()) -> RawData:
     """The tables of one set, the training split's first."""
-    reader, pieces, class_names = _Reader(request, known), collections.defaultdict(list), None
+    reader, pieces, class_names, unnamed = _Reader(request, known), collections.defaultdict(list), list[str](), []
     for sheet in sheets:
         try:
-            for split, part in reader.read(sheet).items():
-                pieces[split].append(part)
-            class_names = class_names or sheet.names.get(reader.label_names[0])
+            with limits.memory_errors(sheet.table.path):
+                parts, names = reader.read(sheet)
         except Unlabelled:
             if sheet.split == "train":
                 raise
             request.leave_out("no labels", [sheet.table.path])
+            continue
+        for split, part in parts.items():
+            pieces[split].append(part)
+            if names:
+                class_names = class_names or list(names)
+                part.labels = _renumbered(part.labels, names, class_names, sheet.table.path)
+            else:
+                unnamed.append((part, sheet.table.path))
+    for part, path in unnamed if class_names else ():
+        part.labels = _renumbered(part.labels, class_names, class_names, path)
     parts = {split: merged(pieces[split]) for split in SPLITS if split in pieces}
-    names = {name for part in parts.values() for name in set(part.labels)}
-    if any(isinstance(part.pictures, list) for part in parts.values()) and not class_names:
-        _note_unlisted((part for part in parts.values() if isinstance(part.pictures, list)), request)
-    elif all(isinstance(name, str) and (value := number(name)) is not None and value.is_integer() for name in names):
+    distinct = {label for part in parts.values() for label in set(part.labels)}
+    if any(part.files for part in parts.values()) and not class_names:
+        _note_unlisted(parts.values(), request)
+    elif all(isinstance(label, str) and re.fullmatch(r"[-+]?[0-9]{1,18}", label) for label in distinct):
         for part in parts.values():
-            part.labels = arrays.plain_labels([number(name) for name in part.labels])
+            part.labels = part.labels.astype("int64")
     elif class_names:  # lists of numbers
-        spelled = {str(index): name for index, name in enumerate(class_names)}
         for part in parts.values():
             each = ([label] if isinstance(label, str) else label for label in part.labels)
-            part.labels[:] = [frozenset(spelled.get(name, name) for name in label) for label in each]
-        class_names = None
+            part.labels[:] = [frozenset(class_names[int(index)] for index in label) for label in each]
+        class_names = []
     named = bool(named_like(reader.label_names, columns.LABEL_NAMES))
-    return RawData(parts, f"{title}: {reader.description}{reader.groups.description}", class_names, named)
+    return RawData(parts, f"{title}: {reader.description}{reader.groups.description}", class_names or None, named)

@@ -44,4 +44,4 @@ def sets_of(files: Sequence[Path], name_of: Callable[[Path], str]) -> dict[str, 
         name = path.name if path not in splits else not one_set and without_split(name_of(path)) or "splits"
         split = splits.get(path, "train")
         sets.setdefault(path.name if split in sets.get(name, ()) else name, {})[split] = path
-    return {name: {split: own[split] for split in SPLITS if split in own} for name, own in sets.items()}
+    return {name: {split: paths[split] for split in SPLITS if split in paths} for name, paths in sets.items()}

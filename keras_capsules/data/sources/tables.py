@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import pixel_table, rows
+from keras_capsules.data.sources import limits, pixel_table, rows
 from keras_capsules.data.sources.cells import (
     HEAD,
     WIDE,
@@ -66,18 +67,16 @@ def _header_row(top: list[list[str]], finder: Finder, request: Request) -> tuple
 
 def _json_lines(path: Path) -> Table:
     lines = {n: line for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()}
-    records = [parse_json(line, f"{path}, line {n},") for n, line in lines.items()]
-    if not records or not all(isinstance(record, dict) and record for record in records):
-        raise ValueError(f"{path} must hold a JSON object on each line, with a file name and a label.")
+    values = [parse_json(line, f"{path}, line {n},") for n, line in lines.items()]
+    records = [value for value in values if isinstance(value, dict) and value]
+    if not records or len(records) < len(values):
+        raise DataError(f"{path} must hold a JSON object on each line, with a file name and a label.")
     header = list(dict.fromkeys(key for record in records[:HEAD] for key in record))
     cells = np.array([[as_cell(record.get(key)) for key in header] for record in records], object)
     return Table(path, header, cells, np.array(list(lines)))
 
 
-def sheet_of(path: Path, split: str, request: Request, head: bool = False) -> rows.Sheet:
-    finder = Finder(path, request)
-    if path.suffix.lower() == ".jsonl":
-        return rows.Sheet(_json_lines(path), split, finder)
+def _delimited(path: Path, finder: Finder, request: Request, head: bool) -> Table:
     cells, lines = read_cells(path, head)
     start, named = _header_row([stripped(row) for row in cells[:HEAD]], finder, request)
     header = stripped(cells[start])
@@ -90,12 +89,20 @@ def sheet_of(path: Path, split: str, request: Request, head: bool = False) -> ro
                 keep[row] &= stripped(cells[row]) != header
     cells, lines = rows_at(cells, np.flatnonzero(keep)), lines[keep]
     if not len(cells):
-        raise ValueError(f"{path} has a header but no rows.")
+        raise DataError(f"{path} has a header but no rows.")
     if long := [line for line, rest in zip(lines, cells[:, width:]) if any(stripped(rest))]:
         first = "header" if named else "first row"
-        raise ValueError(f"{path}, line {long[0]}: more cells than the {first}'s {width}. Quote the label.")
+        raise DataError(f"{path}, line {long[0]}: more cells than the {first}'s {width}. Quote the label.")
     header = header[:width] if named else [f"column {i + 1}" for i in range(width)]
-    return rows.Sheet(Table(path, header, cells[:, :width], lines, named), split, finder)
+    return Table(path, header, cells[:, :width], lines, named)
+
+
+def sheet_of(path: Path, split: str, request: Request, head: bool = False) -> rows.Sheet:
+    """A file's table, or with `head` at least its first rows."""
+    finder = Finder(path, request)
+    with limits.memory_errors(path):
+        table = _json_lines(path) if path.suffix.lower() == ".jsonl" else _delimited(path, finder, request, head)
+    return rows.Sheet(table, split, finder)
 
 
 def read(files: Mapping[str, Path], request: Request, known: Collection[str] = ()) -> RawData:
@@ -108,12 +115,12 @@ def read(files: Mapping[str, Path], request: Request, known: Collection[str] = (
 def in_folder(folder: Path) -> list[Path]:
     """The tables that might hold labels. Text files count only where their names say so."""
     paths = [folder / name for name in contents(folder)[1] if "submission" not in name.lower()]
-    found = [path for path in paths if path.suffix.lower() in SUFFIXES] or [
+    candidates = [path for path in paths if path.suffix.lower() in SUFFIXES] or [
         path
         for path in paths
         if path.suffix.lower() == ".txt" and (split_in(path.stem) or re.search("(?i)label|annot", path.stem))
     ]
-    return found if len(found) <= _MOST_TABLES else []
+    return candidates if len(candidates) <= _MOST_TABLES else []
 
 
 def _rank(path: Path, request: Request) -> int:
@@ -121,33 +128,33 @@ def _rank(path: Path, request: Request) -> int:
     try:
         sheet = sheet_of(path, "train", request, head=True)
         return 2 if rows.holds_pixels(sheet.table) else 1 if rows.names_its_images(sheet, request) else DOUBTFUL
-    except ValueError:
+    except DataError:
         return DOUBTFUL
 
 
 def sets_in(folder: Path) -> dict[str, dict[str, Path]]:
     sets = sets_of(in_folder(folder), lambda path: path.stem)
     inside = [path for name in contents(folder)[0] if split_in(name) for path in in_folder(folder / name)]
-    for name, own in sets_of(inside, lambda path: f"{path.stem} {path.parent.name}").items():
-        sets[f"{name}-in-folders" if name in sets else name] = own
+    for name, files in sets_of(inside, lambda path: f"{path.stem} {path.parent.name}").items():
+        sets[f"{name}-in-folders" if name in sets else name] = files
     return sets
 
 
-def _read_set(own: Mapping[str, Path], others: Sequence[Path], request: Request) -> RawData:
+def _read_set(files: Mapping[str, Path], others: Sequence[Path], request: Request) -> RawData:
     request.leave_out("another table", others)
-    return read(own if len(own) > 1 else {"train": next(iter(own.values()))}, request)
+    return read(files if len(files) > 1 else {"train": next(iter(files.values()))}, request)
 
 
 def propose(path: Path, request: Request) -> Iterator[Proposal]:
     if path.is_file() and path.suffix.lower() in (*SUFFIXES, ".txt"):
         yield Reading(path.name, f"the table {path.name}", lambda: read({"train": path}, request))
     sets = sets_in(path) if path.is_dir() else {}
-    for name, own in sets.items():
-        others = [file for other in sets.values() if other is not own for file in other.values()]
-        rank = _rank(next(iter(own.values())), request.trial())
-        if "train" not in own and any("train" in other for other in sets.values()):
+    for name, files in sets.items():
+        others = [file for other in sets.values() if other is not files for file in other.values()]
+        rank = _rank(next(iter(files.values())), request.trial())
+        if "train" not in files and any("train" in other for other in sets.values()):
             rank = DOUBTFUL + 1
-        elif name != "splits" and "splits" in sets and (rank == DOUBTFUL or len(own) < len(sets["splits"])):
+        elif name != "splits" and "splits" in sets and (rank == DOUBTFUL or len(files) < len(sets["splits"])):
             rank += 1  # a list of the classes, or all splits in one
-        title = "the labels in " + some([file.relative_to(path) for file in own.values()], " and ")
-        yield Reading(name, title, functools.partial(_read_set, own, others, request), rank)
+        title = "the labels in " + some([file.relative_to(path) for file in files.values()], " and ")
+        yield Reading(name, title, functools.partial(_read_set, files, others, request), rank)
