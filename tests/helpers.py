@@ -9,15 +9,12 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules.models import table
 
 ROOT = Path(__file__).parent.parent
-ARCHITECTURES = [
-    kc.models.CapsNet,
-    kc.models.FeatureCapsNet,
-    kc.models.DeepCaps,
-    kc.models.DLCapsNet,
-    kc.models.CapsNeXt,
-]
+BUILDERS = {name: getattr(kc.models, row.builder) for name, row in table.ARCHITECTURES.items()}
+# The builders of capsule networks, which leaves out the CNN.
+ARCHITECTURES = [BUILDERS[name] for name, row in table.ARCHITECTURES.items() if "routing" in row.settings]
 TINY = 1 / 16
 needs_tensorflow = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs TensorFlow")
 

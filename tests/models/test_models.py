@@ -3,12 +3,31 @@ import warnings
 import keras
 import numpy as np
 import pytest
-from helpers import ARCHITECTURES, TINY, jit_for, needs_tensorflow, numpy, patterns, python, small_model
+from helpers import (
+    ARCHITECTURES,
+    BUILDERS,
+    TINY,
+    jit_for,
+    needs_tensorflow,
+    numpy,
+    patterns,
+    python,
+    slow_cases,
+    small_model,
+)
+from own_objects import Tempered, soft
 
 import keras_capsules as kc
+from keras_capsules.models import table
 
 M = kc.models
-every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+every_architecture = pytest.mark.parametrize("name", BUILDERS)
+
+
+def tiny(name, shape=(20, 20, 1), **settings):
+    """A small model of a row of the table, with those of the settings that it takes."""
+    taken = {key: value for key, value in settings.items() if key in table.ARCHITECTURES[name].settings}
+    return BUILDERS[name](shape, 3, width=TINY, class_names=["a", "ক", "c"], **taken)
 
 
 def compiled(model, optimizer="adam", **kwargs):
@@ -36,66 +55,72 @@ def test_parameter_counts(architecture, shape, classes, count):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """Each architecture after one epoch of 103 images: the model, its first weights, and its file."""
-    folder, (x, y), result = tmp_path_factory.mktemp("models"), patterns(103, 3), {}
-    for architecture in ARCHITECTURES:
+    """Each architecture after three steps: the model, its first weights, and its file."""
+    folder, (x, y), result = tmp_path_factory.mktemp("models"), patterns(48, 3), {}
+    for name in BUILDERS:
         keras.utils.set_random_seed(0)
-        model = compiled(architecture((20, 20, 1), 3, width=TINY, routings=2, class_names=["a", "ক", "c"]))
+        model = compiled(tiny(name, routings=2), jit_compile=jit_for(False))
         before = [numpy(weight) for weight in model.trainable_weights]
-        model.fit(x, y, batch_size=32, verbose=0)
-        model.save(folder / f"{model.name}.keras")
-        result[architecture] = model, before, folder / f"{model.name}.keras"
+        model.fit(x, y, batch_size=16, verbose=0)
+        model.save(folder / f"{name}.keras")
+        result[name] = model, before, folder / f"{name}.keras"
     return result
 
 
 @every_architecture
-def test_every_weight_learns(architecture, trained):
-    model, before, _ = trained[architecture]
-    assert model.decoder is not None
+def test_every_weight_learns(name, trained):
+    model, before, _ = trained[name]
+    assert (model.decoder is not None) == ("decoder" in table.ARCHITECTURES[name].settings)
     assert [w.path for w, old in zip(model.trainable_weights, before) if (numpy(w) == old).all()] == []
 
 
 @every_architecture
-def test_an_output_does_not_depend_on_its_batch(architecture, trained):
-    model, (x, _) = trained[architecture][0], patterns(64, 3)
-    whole = model.predict(x, batch_size=64, verbose=0)
+def test_an_output_does_not_depend_on_its_batch(name, trained):
+    model, (x, _) = trained[name][0], patterns(64, 3)
+    whole = numpy(model(x))
     assert whole.shape == (64, 3)
-    for size in (1, 7):
-        np.testing.assert_allclose(model.predict(x[:14], batch_size=size, verbose=0), whole[:14], atol=1e-5)
+    np.testing.assert_allclose(numpy(model(x[:7])), whole[:7], atol=1e-5)
+    np.testing.assert_allclose(model.predict(x[:2], batch_size=1, verbose=0), whole[:2], atol=1e-5)
 
 
-def test_a_new_process_loads_and_predicts_the_same(trained, tmp_path):
+def test_a_new_process_loads_and_predicts_the_same(trained):
     x, _ = patterns(4, 3)
-    np.save(tmp_path / "x.npy", x)
+    folder = trained["capsnet"][2].parent
+    np.save(folder / "x.npy", x)
     script = """
 import sys, keras, keras_capsules, numpy as np
 models = [keras.saving.load_model(path, safe_mode=True) for path in sys.argv[1:]]
 assert all(model.class_names == ["a", "\\u0995", "c"] and model.value_range == (0, 255) for model in models)
-np.save("scores.npy", [model.predict_on_batch(np.load("x.npy")) for model in models])
+assert [keras_capsules.spec_of(model).architecture + ".keras" for model in models] == sys.argv[1:]
+np.save("scores.npy", [keras.ops.convert_to_numpy(model(np.load("x.npy"))) for model in models])
 """
-    python("-c", script, *(path for _, _, path in trained.values()), cwd=tmp_path)
-    np.testing.assert_allclose(
-        np.load(tmp_path / "scores.npy"), [numpy(m(x)) for m, _, _ in trained.values()], atol=1e-6
-    )
+    python("-c", script, *(path.name for _, _, path in trained.values()), cwd=folder)
+    np.testing.assert_allclose(np.load(folder / "scores.npy"), [numpy(m(x)) for m, _, _ in trained.values()], atol=1e-6)
 
 
 def test_a_loaded_model_goes_on_training_its_decoder(trained):
-    model = keras.saving.load_model(trained[M.CapsNet][2])
+    model = keras.saving.load_model(trained["capsnet"][2])
     before = model.decoder.get_weights()[0]
     model.train_on_batch(*patterns(8, 3))
     assert (model.decoder.get_weights()[0] != before).any()
 
 
 @every_architecture
-@pytest.mark.parametrize("shape", [(40, 101, 1), (33, 47, 5), (9, 9, 103)])
-def test_any_shape_builds_and_reconstructs(architecture, shape):
-    if shape[0] < 17 and architecture in (M.CapsNet, M.FeatureCapsNet):
-        with pytest.raises(ValueError, match="at least 17x17"):
-            architecture(shape, 3)
-        model = architecture(shape, 3, width=TINY, resize_to=18)
-    else:
-        model = architecture(shape, 3, width=TINY, routings=1)
-    assert model.reconstruct(patterns(2, 2, shape)[0]).shape == (2, *shape)
+@pytest.mark.parametrize("shape", [*slow_cases((40, 101, 1)), (33, 47, 5), (9, 9, 103)], ids=str)
+def test_any_shape_builds_and_reconstructs(name, shape):
+    smallest, (x, _) = table.ARCHITECTURES[name].smallest, patterns(2, 2, shape)
+    if shape[0] < smallest:
+        with pytest.raises(ValueError, match=f"at least {smallest}x{smallest}"):
+            tiny(name, shape)
+    model = tiny(name, shape, resize_to=smallest if shape[0] < smallest else None)
+    assert model.reconstruct(x).shape == x.shape if model.decoder else numpy(model(x)).shape == (2, 3)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_users_routing_and_squash_are_saved(architecture, tmp_path):
+    model, (x, _) = architecture((20, 20, 1), 3, TINY, decoder=False, routing=Tempered(), squash=soft), patterns(2, 2)
+    model.save(tmp_path / "m.keras")
+    np.testing.assert_array_equal(numpy(keras.saving.load_model(tmp_path / "m.keras")(x)), numpy(model(x)))
 
 
 def test_the_loss_adds_the_reconstruction_of_the_true_class():
@@ -185,15 +210,34 @@ def test_an_ensemble_averages_saves_and_loads(softmax, tmp_path):
 
 
 @every_architecture
-@pytest.mark.parametrize("classes", [["x", "y", "z"], 5])
-def test_new_classes_keep_the_other_weights(architecture, classes, trained):
-    model = trained[architecture][0]
+def test_a_new_class_keeps_the_other_weights(name, trained):
+    model = trained[name][0]
+    copy = M.with_classes(model, ["new", *model.class_names], freeze=True)
+    resized = {new.path for new, old in zip(copy.weights, model.weights, strict=True) if new.shape != old.shape}
+    assert resized and resized <= {weight.path for weight in copy.trainable_weights}
+    assert len(copy.trainable_weights) < len(model.trainable_weights) / 2
+    for new, old in zip(copy.get_weights(), model.get_weights()):
+        assert np.isin(old, new).all() if new.shape != old.shape else (new == old).all()
+    assert numpy(copy(patterns(2, 2)[0])).shape == (2, 4) and kc.spec_of(copy).architecture == name
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "count"),
+    [
+        ("capsnet", ["x", "y", "z"], 3),
+        ("feature_capsnet", 5, 2),
+        ("capsnext", ["x", "y", "z"], 2),
+        ("dl_capsnet", 5, 3),
+    ],
+)
+def test_other_classes_get_fresh_weights_and_only_those_train(name, classes, count, trained):
+    model = trained[name][0]
     copy = M.with_classes(model, classes, freeze=True)
     changed = {
         n.path for n, o in zip(copy.weights, model.weights) if n.shape != o.shape or (numpy(n) != numpy(o)).any()
     }
     assert changed == {weight.path for weight in copy.trainable_weights}
-    assert len(changed) == {M.CapsNet: 3, M.FeatureCapsNet: 2, M.CapsNeXt: 2}.get(architecture, 3)
+    assert len(changed) == count
     assert copy.output_shape[-1] == (5 if classes == 5 else 3) and copy.class_names == (
         None if classes == 5 else classes
     )
@@ -202,12 +246,12 @@ def test_new_classes_keep_the_other_weights(architecture, classes, trained):
 
 
 def test_the_same_classes_keep_all_weights(trained):
-    model, (x, _) = trained[M.CapsNet][0], patterns(2, 2)
+    model, (x, _) = trained["capsnet"][0], patterns(2, 2)
     np.testing.assert_array_equal(numpy(M.with_classes(model, model.class_names)(x)), numpy(model(x)))
 
 
 def test_capsules_and_couplings_of_any_layer(trained):
-    model, (x, _) = trained[M.DLCapsNet][0], patterns(35, 3)
+    model, (x, _) = trained["dl_capsnet"][0], patterns(35, 3)
     np.testing.assert_allclose(np.linalg.norm(model.capsules(x), axis=-1), numpy(model(x)), atol=1e-5)
     assert model.capsules(x, "cell_1_entry").shape == (35, 10, 10, 2, 4)
     assert [level.shape for level in model.capsules(x, "mlce")] == [(35, 9, 16), (35, 4, 32)]

@@ -1,12 +1,11 @@
-"""RotCapsNet, EfficientCapsNet and MatrixCapsNet do all that the other architectures do."""
+"""Each architecture trains with the defaults of its row, and every command takes it."""
 
 import json
 import warnings
 
-import keras
 import numpy as np
 import pytest
-from helpers import TINY, class_folders, needs_tensorflow, numpy, patterns
+from helpers import BUILDERS, TINY, class_folders, needs_tensorflow, patterns
 from own_objects import Tempered, soft
 
 import keras_capsules as kc
@@ -17,16 +16,13 @@ from keras_capsules.training.reading import read
 from keras_capsules.training.settings import Recipe
 
 M = kc.models
-NEWER = {"rot_capsnet": M.RotCapsNet, "efficient_capsnet": M.EfficientCapsNet, "matrix_capsnet": M.MatrixCapsNet}
 SHAPE = (14, 14, 1)
 X, Y = patterns(48, 3, SHAPE)
 
 
-@pytest.mark.parametrize("name", NEWER)
-def test_saving_and_new_classes_with_a_users_routing(name, tmp_path):
-    model = NEWER[name](SHAPE, 3, TINY, class_names="abc", routing=Tempered(), squash=soft)
-    model.save(tmp_path / "m.keras")
-    np.testing.assert_array_equal(numpy(keras.saving.load_model(tmp_path / "m.keras")(X[:2])), numpy(model(X[:2])))
+@pytest.mark.parametrize("architecture", [M.RotCapsNet, M.MatrixCapsNet])
+def test_special_class_capsules_take_a_new_class_with_a_users_routing(architecture):
+    model = architecture(SHAPE, 3, TINY, class_names="abc", routing=Tempered(), squash=soft)
     wider = M.with_classes(model, list("dabc"))
     np.testing.assert_array_equal(*(x.layers[-2].get_weights()[0][:, :, -3:] for x in (model, wider)))
     assert wider.couplings(X[:2]).shape[-1] == 4 and wider.reconstruct(X[:2]).shape == (2, *SHAPE)
@@ -61,9 +57,9 @@ def test_a_rot_capsnet_does_not_let_other_turns_pass_for_upright():
 
 @pytest.mark.slow
 @needs_tensorflow
-@pytest.mark.parametrize("name", NEWER)
+@pytest.mark.parametrize("name", BUILDERS)
 def test_every_command(name, cli, tmp_path):
-    data, run = class_folders(tmp_path / "set", "abc", 24, shape=SHAPE), tmp_path / "run"
+    data, run = class_folders(tmp_path / "set", "abc", 24), tmp_path / "run"
     budget = ["--width", 0.125, "--epochs", "12,1", "--shift", 0, "--learning-rate", 0.01]
     status, out, errors = cli("train", "--data", data, "--model", name, *budget, "--out", run, "--json")
     assert status == 0 and json.loads(out)["val_accuracy"] > 0.8, errors
