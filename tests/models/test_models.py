@@ -55,13 +55,14 @@ def test_parameter_counts(architecture, shape, classes, count):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """Each architecture after three steps: the model, its first weights, and its file."""
-    folder, (x, y), result = tmp_path_factory.mktemp("models"), patterns(48, 3), {}
+    """Each architecture after two steps: the model, its first weights, and its file."""
+    folder, (x, y), result = tmp_path_factory.mktemp("models"), patterns(15, 3), {}
     for name in BUILDERS:
         keras.utils.set_random_seed(0)
-        model = compiled(tiny(name, routings=2), jit_compile=jit_for(False))
+        model = compiled(tiny(name), run_eagerly=True, jit_compile=False)  # spares tracing each one's gradients
         before = [numpy(weight) for weight in model.trainable_weights]
-        model.fit(x, y, batch_size=16, verbose=0)
+        model.fit(x, y, batch_size=8, verbose=0)
+        model.run_eagerly = False
         model.save(folder / f"{name}.keras")
         result[name] = model, before, folder / f"{name}.keras"
     return result
@@ -256,7 +257,7 @@ def test_capsules_and_couplings_of_any_layer(trained):
     assert model.capsules(x, "cell_1_entry").shape == (35, 10, 10, 2, 4)
     assert [level.shape for level in model.capsules(x, "mlce")] == [(35, 9, 16), (35, 4, 32)]
     couplings = model.couplings(x)
-    assert couplings.shape == (35, 2, 13, 3) and np.allclose(couplings[:, 0], 1 / 3) and couplings[:, 1].std() > 0
+    assert couplings.shape == (35, 3, 13, 3) and np.allclose(couplings[:, 0], 1 / 3) and couplings[:, 1].std() > 0
     np.testing.assert_allclose(model.couplings(x, "mlce_low_cell_skip").sum(axis=(3, 4, 5)), 1, atol=1e-5)
     with pytest.raises(ValueError, match="Did you mean 'cell_2'"):
         model.capsules(x, "cell2")
