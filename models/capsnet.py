@@ -1,12 +1,12 @@
 """CapsNet: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules" (2017)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras_capsules._utils import checks
 from keras_capsules.layers import ClassScores, PrimaryCaps
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import class_capsules, dense_decoder, image_input, scaled, wide_stem
+from keras_capsules.routing import RoutingLike, SquashLike
 
 
 def CapsNet(
@@ -19,8 +19,8 @@ def CapsNet(
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
-    routing: Any = "dynamic",
-    squash: Any = "standard",
+    routing: RoutingLike = "dynamic",
+    squash: SquashLike = "standard",
     reconstruction_weight: float = 0.392,
 ) -> CapsuleModel:
     """The original capsule network: every primary capsule is routed to every class.
@@ -36,6 +36,6 @@ def CapsNet(
     x = PrimaryCaps(types, 8, squash=squash, name="primary_capsules")(x)
     capsules = class_capsules(num_classes, 16, routing, routings, squash=squash)(x)
 
-    drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
-    scores = ClassScores(drawing, reconstruction_weight, name="scores")(capsules)
+    decoder_network = dense_decoder(pixels.shape[1:], width) if decoder else None
+    scores = ClassScores(decoder_network, reconstruction_weight, name="scores")(capsules)
     return CapsuleModel(images, scores, name="capsnet", architecture="capsnet", class_names=class_names)

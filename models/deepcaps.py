@@ -1,12 +1,12 @@
 """DeepCaps: Rajasegaran et al., "DeepCaps: Going Deeper with Capsule Networks" (2019)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras_capsules._utils import checks
 from keras_capsules.layers import CapsCell, ClassScores
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import class_capsules, conv_decoder, image_input, narrow_stem, scaled
+from keras_capsules.routing import RoutingLike, SquashLike
 
 
 def DeepCaps(
@@ -19,8 +19,8 @@ def DeepCaps(
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
-    routing: Any = "dynamic",
-    squash: Any = "standard",
+    routing: RoutingLike = "dynamic",
+    squash: SquashLike = "standard",
     reconstruction_weight: float = 0.4,
 ) -> CapsuleModel:
     """Four capsule cells; all capsules of the last two are routed to the classes.
@@ -40,6 +40,6 @@ def DeepCaps(
         [low, high]
     )
 
-    drawing = conv_decoder(pixels.shape[1:], width) if decoder else None
-    scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
+    decoder_network = conv_decoder(pixels.shape[1:], width) if decoder else None
+    scores = ClassScores(decoder_network, reconstruction_weight, class_independent=True, name="scores")(capsules)
     return CapsuleModel(images, scores, name="deepcaps", architecture="deepcaps", class_names=class_names)

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import h5py
 import keras
@@ -13,7 +12,7 @@ from keras_capsules import routing
 from keras_capsules._utils.types import PathLike, Tensor
 from keras_capsules.layers import CapsCell, ClassScores, DynamicRouting, PixelScaling, Routing3D
 from keras_capsules.layers.base import register
-from keras_capsules.models import CapsuleModel
+from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import conv_decoder, narrow_stem
 
 _EXPECTED = "Expected an .h5 checkpoint of the released DeepCaps code, for 28x28 or 64x64 images"
@@ -26,8 +25,8 @@ class _ReleasedRouting3D(Routing3D):
 
     def _route(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         _, height, width, types, input_dim = inputs.shape
-        misread = ops.transpose(ops.reshape(inputs, (-1, types, input_dim, height, width)), (0, 3, 4, 1, 2))
-        votes = routing.conv_votes(misread, ops.cast(self.kernel, inputs.dtype), self._steps(), self.padding)
+        reshaped = ops.transpose(ops.reshape(inputs, (-1, types, input_dim, height, width)), (0, 3, 4, 1, 2))
+        votes = routing.conv_votes(reshaped, ops.cast(self.kernel, inputs.dtype), self._steps(), self.padding)
         votes = ops.reshape(routing.widen(votes), (-1, types, height * width, self.num_capsules, self.dim))
         logits, couplings = ops.zeros_like(votes[..., 0]), []
         for _ in range(self.routings):
@@ -55,24 +54,24 @@ class _ReleasedCell(CapsCell):
 
 def _read(path: Path) -> dict[str, list[dict[str, np.ndarray]]]:
     """The weights of each kind of layer, in the order in which Keras numbered the layers."""
-    found: dict[str, dict[int, dict[str, np.ndarray]]] = {}
+    checkpoint: dict[str, dict[int, dict[str, np.ndarray]]] = {}
 
-    def visit(name: str, node: Any) -> None:
+    def visit(name: str, node: h5py.HLObject) -> None:
         match = re.search(r"([^/]+?)(?:_(\d+))*/([^/]+):0$", name)
         if match and isinstance(node, h5py.Dataset) and not name.startswith("optimizer_weights"):
             if node.external or node.is_virtual:
                 raise ValueError("it refers to other files")
             number = re.search(r"_(\d+)", name.split("/")[-2])
-            layer = found.setdefault(match[1], {}).setdefault(int(number[1]) if number else 0, {})
+            layer = checkpoint.setdefault(match[1], {}).setdefault(int(number[1]) if number else 0, {})
             layer[match[3]] = np.asarray(node, "float32")
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
-    return {kind: [numbered[number] for number in sorted(numbered)] for kind, numbered in found.items()}
+    return {kind: [numbered[number] for number in sorted(numbered)] for kind, numbered in checkpoint.items()}
 
 
-def _convert(found: dict[str, list[dict[str, np.ndarray]]]) -> CapsuleModel:
-    [stem], [classes], [routed] = found["conv2d"], found["digit_caps"], found["conv_capsule_layer3d"]
+def _convert(checkpoint: dict[str, list[dict[str, np.ndarray]]]) -> CapsuleModel:
+    [stem], [classes], [routed] = checkpoint["conv2d"], checkpoint["digit_caps"], checkpoint["conv_capsule_layer3d"]
     votes = classes["W"].transpose(1, 3, 0, 2)  # from (out, in, out dim, in dim)
     size = _SIZES[len(votes)]
     shape = (size, size, stem["kernel"].shape[2])
@@ -84,7 +83,7 @@ def _convert(found: dict[str, list[dict[str, np.ndarray]]]) -> CapsuleModel:
     low = cells[2](cells[1](cells[0](x)))
     high = cells[3](low)
     capsules = DynamicRouting(votes.shape[2], 32, use_bias=True, name="class_capsules")([high, low])
-    decoder = conv_decoder(shape, 1.0) if "dense" in found else None
+    decoder = conv_decoder(shape, 1.0) if "dense" in checkpoint else None
     scores = ClassScores(decoder, class_independent=True, name="scores")(capsules)
     model = CapsuleModel(images, scores, name="deepcaps", architecture="deepcaps")
 
@@ -92,19 +91,19 @@ def _convert(found: dict[str, list[dict[str, np.ndarray]]]) -> CapsuleModel:
         layer.set_weights([weights[weight.name] for weight in layer.weights])
 
     assign(model.get_layer("stem"), stem)
-    assign(model.get_layer("stem_norm"), found["batch_normalization"][0])
+    assign(model.get_layer("stem_norm"), checkpoint["batch_normalization"][0])
     parts = [part for cell in cells for part in (cell.entry, cell.skip, cell.first, cell.second)]
     parts.remove(cells[3].skip)
-    for part, weights in zip(parts, found["conv2d_caps"], strict=True):
+    for part, weights in zip(parts, checkpoint["conv2d_caps"], strict=True):
         part.set_weights([weights["kernel"].reshape(part.kernel.shape)])
     kernel = routed["W"].transpose(1, 2, 0, 3, 4).reshape(3, 3, 8, 32, 8)
     cells[3].skip.set_weights([kernel, routed["b"].reshape(32, 8)])
     model.get_layer("class_capsules").set_weights([*np.split(votes, [len(votes) // 5]), classes["B"]])
     if decoder is not None:
-        assign(decoder.get_layer("dense"), found["dense"][0])
-        assign(decoder.get_layer("norm"), found["batch_normalization"][1])
-        drawing = [layer for layer in decoder.layers if isinstance(layer, layers.Conv2DTranspose)]
-        for layer, weights in zip(drawing, found["conv2d_transpose"], strict=True):
+        assign(decoder.get_layer("dense"), checkpoint["dense"][0])
+        assign(decoder.get_layer("norm"), checkpoint["batch_normalization"][1])
+        convolutions = [layer for layer in decoder.layers if isinstance(layer, layers.Conv2DTranspose)]
+        for layer, weights in zip(convolutions, checkpoint["conv2d_transpose"], strict=True):
             assign(layer, weights)
     return model
 

@@ -1,12 +1,12 @@
 """DL-CapsNet: Shiri and Baniasadi, "DL-CapsNet: A Deep and Light Capsule Network" (2022)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras_capsules._utils import checks
 from keras_capsules.layers import MLCE, CapsCell, ClassScores
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import class_capsules, conv_decoder, image_input, narrow_stem, scaled
+from keras_capsules.routing import RoutingLike, SquashLike
 
 
 def DLCapsNet(
@@ -19,8 +19,8 @@ def DLCapsNet(
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
-    routing: Any = "dynamic",
-    squash: Any = "standard",
+    routing: RoutingLike = "dynamic",
+    squash: SquashLike = "standard",
     reconstruction_weight: float = 0.4,
 ) -> CapsuleModel:
     """Four capsule cells; the last two are summarized to one capsule a position before routing.
@@ -51,6 +51,6 @@ def DLCapsNet(
         [low, high]
     )
 
-    drawing = conv_decoder(pixels.shape[1:], width) if decoder else None
-    scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
+    decoder_network = conv_decoder(pixels.shape[1:], width) if decoder else None
+    scores = ClassScores(decoder_network, reconstruction_weight, class_independent=True, name="scores")(capsules)
     return CapsuleModel(images, scores, name="dl_capsnet", architecture="dl_capsnet", class_names=class_names)

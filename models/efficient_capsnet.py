@@ -1,7 +1,6 @@
 """Efficient-CapsNet: Mazzia, Salvetti and Chiaberge, "Capsule network with self-attention routing" (2021)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras import layers
 
@@ -10,6 +9,7 @@ from keras_capsules._utils.types import Tensor
 from keras_capsules.layers import ClassScores, Squash
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import MOMENTUM, class_capsules, dense_decoder, image_input, scaled
+from keras_capsules.routing import RoutingLike, SquashLike
 
 
 def EfficientCapsNet(
@@ -22,8 +22,8 @@ def EfficientCapsNet(
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
-    routing: Any = "attention",
-    squash: Any = "exponential",
+    routing: RoutingLike = "attention",
+    squash: SquashLike = "exponential",
     reconstruction_weight: float = 0.392,
 ) -> CapsuleModel:
     """Four convolutions, 16 primary capsules from a depthwise one over the whole map, and routing by attention.
@@ -43,8 +43,8 @@ def EfficientCapsNet(
     x = Squash(squash, name="primary_capsules")(layers.Reshape((types, 8), name="primary_vectors")(x))
     capsules = class_capsules(num_classes, 16, routing, routings, squash=squash)(x)
 
-    drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
-    scores = ClassScores(drawing, reconstruction_weight, name="scores")(capsules)
+    decoder_network = dense_decoder(pixels.shape[1:], width) if decoder else None
+    scores = ClassScores(decoder_network, reconstruction_weight, name="scores")(capsules)
     return CapsuleModel(
         images, scores, name="efficient_capsnet", architecture="efficient_capsnet", class_names=class_names
     )

@@ -1,12 +1,12 @@
 """Feature capsules: Mandal et al. (2019)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras_capsules._utils import checks
 from keras_capsules.layers import FeatureScores, PrimaryCaps
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import dense_decoder, feature_capsules, image_input, scaled, tempered, wide_stem
+from keras_capsules.routing import RoutingLike, SquashLike
 
 
 def FeatureCapsNet(
@@ -20,8 +20,8 @@ def FeatureCapsNet(
     class_names: Sequence[str] | None = None,
     num_features: int = 8,
     *,
-    routing: Any = "dynamic",
-    squash: Any = "standard",
+    routing: RoutingLike = "dynamic",
+    squash: SquashLike = "standard",
     reconstruction_weight: float = 0.0005,
 ) -> CapsuleModel:
     """A CapsNet that routes to a few features, so that its cost hardly grows with the classes.
@@ -41,8 +41,8 @@ def FeatureCapsNet(
     x = PrimaryCaps(types, 8, squash=squash, name="primary_capsules")(x)
     features = feature_capsules(num_features, 16, routing, routings, squash=squash)
 
-    drawing = dense_decoder(pixels.shape[1:], width) if decoder else None
+    decoder_network = dense_decoder(pixels.shape[1:], width) if decoder else None
     # Adam moves a wide network's features faster, and the margin loss cannot leave a saturated softmax.
     logit_scale = tempered(min(8.0, 2 / width), features)
-    scores = FeatureScores(num_classes, drawing, reconstruction_weight, logit_scale, name="scores")(features(x))
+    scores = FeatureScores(num_classes, decoder_network, reconstruction_weight, logit_scale, name="scores")(features(x))
     return CapsuleModel(images, scores, name="feature_capsnet", architecture="feature_capsnet", class_names=class_names)

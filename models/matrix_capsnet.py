@@ -1,7 +1,6 @@
 """Matrix capsules: Hinton, Sabour and Frosst, "Matrix Capsules with EM Routing" (2018)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras import layers
 
@@ -11,7 +10,7 @@ from keras_capsules.layers import ClassScores, ConvRouting
 from keras_capsules.layers.matrix import MatrixClassCaps
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import conv_decoder, image_input, scaled
-from keras_capsules.routing import table
+from keras_capsules.routing import RoutingLike, SquashLike, table
 
 
 def MatrixCapsNet(
@@ -24,8 +23,8 @@ def MatrixCapsNet(
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
-    routing: Any = "em",
-    squash: Any = "standard",
+    routing: RoutingLike = "em",
+    squash: SquashLike = "standard",
     reconstruction_weight: float = 0.4,
 ) -> CapsuleModel:
     """Capsules of a 4x4 pose and an activation, routed through two convolutional layers to the classes.
@@ -46,8 +45,8 @@ def MatrixCapsNet(
     classes = MatrixClassCaps(num_classes, 16, algorithm, squash=squash, name="class_capsules")
     capsules = classes(poses, activations=activations)
 
-    drawing = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
-    scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
+    decoder_network = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
+    scores = ClassScores(decoder_network, reconstruction_weight, class_independent=True, name="scores")(capsules)
     return CapsuleModel(images, scores, name="matrix_capsnet", architecture="matrix_capsnet", class_names=class_names)
 
 

@@ -16,13 +16,13 @@ def for_this_keras(config: Any) -> Any:
         return config
     config = {key: for_this_keras(value) for key, value in config.items()}
     module = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}.get(str(config.get("module")))
-    kind = module and getattr(module, config["class_name"], None)
-    if inspect.isclass(kind):
-        constructors = (vars(base)["__init__"] for base in kind.__mro__[:-1] if "__init__" in vars(base))
-        known = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
+    layer_class = module and getattr(module, config["class_name"], None)
+    if inspect.isclass(layer_class):
+        constructors = (vars(base)["__init__"] for base in layer_class.__mro__[:-1] if "__init__" in vars(base))
+        parameters = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
         config["config"] = {
             key: value
             for key, value in config["config"].items()
-            if key in known or not (value is None or value is False or value == _UNUSED.get(key))
+            if key in parameters or not (value is None or value is False or value == _UNUSED.get(key))
         }
     return config

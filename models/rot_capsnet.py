@@ -1,7 +1,6 @@
 """RotCapsNet: this project's rotation-equivariant capsule network."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras import layers
 
@@ -12,7 +11,7 @@ from keras_capsules.layers.equivariant import RotCaps, RotConv
 from keras_capsules.layers.turning import RandomTurn, RotScores
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import MOMENTUM, conv_decoder, image_input, scaled
-from keras_capsules.routing import table
+from keras_capsules.routing import RoutingLike, SquashLike, table
 
 PRIMARY_DIM = 8
 
@@ -27,8 +26,8 @@ def RotCapsNet(
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
-    routing: Any = "dynamic",
-    squash: Any = "standard",
+    routing: RoutingLike = "dynamic",
+    squash: SquashLike = "standard",
     reconstruction_weight: float = 0.4,
     angle_weight: float = 1.0,
 ) -> CapsuleModel:
@@ -58,8 +57,8 @@ def RotCapsNet(
     algorithm = table.get(routing, routings, in_architecture=True)
     capsules = RotCaps(num_classes, 15, algorithm, squash=squash, gain=0.2, name="class_capsules")(x)
 
-    drawing = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
-    head = RotScores(drawing, reconstruction_weight, True, angle_weight=angle_weight, name="scores")
+    decoder_network = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
+    head = RotScores(decoder_network, reconstruction_weight, True, angle_weight=angle_weight, name="scores")
     return CapsuleModel(
         images, head(capsules, radians=radians), name="rot_capsnet", architecture="rot_capsnet", class_names=class_names
     )
@@ -70,8 +69,8 @@ def _fields(count: int, width: float) -> int:
     return 2 * scaled(count // 2, width)
 
 
-def _convolution(x: Tensor, fields: int, name: str, **options: Any) -> Tensor:
-    x = RotConv(fields, name=name, **options)(x)
+def _convolution(x: Tensor, fields: int, name: str, pool: bool = False) -> Tensor:
+    x = RotConv(fields, pool=pool, name=name)(x)
     return layers.ReLU(name=f"{name}_relu")(layers.BatchNormalization(momentum=MOMENTUM, name=f"{name}_norm")(x))
 
 
@@ -80,7 +79,7 @@ def _cell(x: Tensor, fields: int, name: str) -> Tensor:
     return layers.Add(name=name)([x, _convolution(x, fields, f"{name}_residual")])
 
 
-def _primary_capsules(x: Tensor, types: int, squash: Any) -> Tensor:
+def _primary_capsules(x: Tensor, types: int, squash: SquashLike) -> Tensor:
     """Centred, and cut into vectors of about length 1 at each orientation."""
     x = RotConv(types * PRIMARY_DIM, 1, pool=True, name="primary")(x)
     x = layers.BatchNormalization(momentum=MOMENTUM, center=False, scale=False, name="primary_norm")(x)

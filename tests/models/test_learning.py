@@ -2,13 +2,19 @@
 
 import functools
 
+import helpers
 import keras
 import numpy as np
 import pytest
-from helpers import ARCHITECTURES, patterns
+from helpers import patterns, slow_cases
 
 import keras_capsules as kc
 from keras_capsules.routing.table import ALGORITHMS
+
+M = kc.models
+# These two need a higher rate, which `test_every_command` gives them.
+ARCHITECTURES = [x for x in helpers.ARCHITECTURES if x not in (M.EfficientCapsNet, M.MatrixCapsNet)]
+LONG = (M.DeepCaps, M.RotCapsNet)
 
 
 class Enough(keras.callbacks.Callback):
@@ -51,9 +57,8 @@ def on_a_backbone(shape, classes, width, **options):
     return kc.models.from_backbone(keras.Sequential(layers), classes, num_capsules=round(32 * width), **options)
 
 
-@pytest.mark.parametrize("architecture", [x for x in ARCHITECTURES if x is not kc.models.DeepCaps])
+@pytest.mark.parametrize("architecture", [*(x for x in ARCHITECTURES if x not in LONG), *slow_cases(*LONG)])
 def test_learns_colour_on_white(architecture):
-    """DeepCaps, whose cells DL-CapsNet shares, is left to the slow tests."""
     assert learns_in_200_steps(architecture, 10, 3, white=True)
 
 
