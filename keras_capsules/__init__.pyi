@@ -14,6 +14,7 @@ from .inference.predicting import predict as predict
 from .models.pretrained import list_pretrained as list_pretrained
 from .models.pretrained import load_pretrained as load_pretrained
 from .spec import ModelSpec as ModelSpec
+from .spec import SeenInputs as SeenInputs
 from .spec import spec_of as spec_of
 
 __version__: str

@@ -1,6 +1,7 @@
 import importlib
 import os
 import re
+import sys
 from pathlib import Path
 
 import keras
@@ -22,6 +23,7 @@ EXPECTED_SKIPS = {
     "needs JAX": BACKEND != "jax",
     "needs PyTorch": BACKEND != "torch",
     "not on JAX": BACKEND == "jax",
+    "only Linux": sys.platform != "linux",
     "needs a GPU|concerns CPUs|concerns x86 CPUs|tensorflow_model_server is not on the PATH": True,
 }
 
