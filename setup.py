@@ -3,6 +3,7 @@
 from setuptools import Extension, setup
 
 FOLDER = "keras_capsules/_kernels"
+LEVELS = {"_normalization": ["-O3", "-fno-trapping-math"]}  # it leaves the vectors to the compiler
 
 setup(
     ext_modules=[
@@ -10,11 +11,11 @@ setup(
             f"keras_capsules._kernels.{name}",
             [f"{FOLDER}/{name}.c"],
             depends=[f"{FOLDER}/_arrays.h", f"{FOLDER}/_routing_lanes.h"],
-            extra_compile_args=["-O2", "-g0", "-ffp-contract=fast"],
+            extra_compile_args=[*LEVELS.get(name, ["-O2"]), "-g0", "-ffp-contract=fast"],
             optional=True,
             py_limited_api=True,
         )
-        for name in ("_routing", "_warp")
+        for name in ("_normalization", "_routing", "_warp")
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

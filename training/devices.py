@@ -13,6 +13,7 @@ import numpy as np
 from keras_capsules._kernels import cuda, hardware
 from keras_capsules._utils import checks
 from keras_capsules._utils.nesting import walk
+from keras_capsules.training import fast_layers
 
 T = TypeVar("T")
 DEVICES = ("one", "all")
@@ -147,7 +148,7 @@ class Replicas:
 
     @contextlib.contextmanager
     def training(self, model: keras.Model, presharded: bool) -> Iterator[None]:
-        """Makes a step on all replicas equal to one step on the whole batch."""
+        """Makes a step on all replicas equal to one step on the whole batch, and a step on one CPU quick."""
         changes: list[tuple[Any, str, Any]] = []
         if self._strategy and self.count > 1:
             # Only while training: JAX refuses a model that is saved with synchronized batch norm.
@@ -159,7 +160,8 @@ class Replicas:
         for change in changes:
             setattr(*change)
         try:
-            yield
+            with fast_layers.in_place(model) if self.count == 1 else contextlib.nullcontext():
+                yield
         finally:
             for change in before:
                 setattr(*change)

@@ -4,7 +4,7 @@ import warnings
 
 import keras
 
-from keras_capsules._kernels import hardware, normalization
+from keras_capsules._kernels import hardware
 from keras_capsules.models.copying import with_precision
 
 
@@ -26,5 +26,4 @@ def mixed_copy(model: keras.Model) -> keras.Model:
         return with_precision(model, "mixed_float16")
     if reason := drawback():
         warnings.warn(f"mixed_precision is likely to be {reason}.", stacklevel=2)
-    fused = {"BatchNormalization": normalization.FusedBatchNormalization} if normalization.pays() else {}
-    return with_precision(model, "mixed_bfloat16", fused)
+    return with_precision(model, "mixed_bfloat16")

@@ -60,8 +60,12 @@ def call(function: Callable[..., Sequence[Any]], inputs: Sequence[Tensor], shape
     backend = keras.backend.backend()
     if backend == "tensorflow":
         import tensorflow as tf
+        from tensorflow.python.eager import record
 
-        results = tf.py_function(functools.partial(_call_in_tensorflow, function), inputs, ["float32"] * len(shapes))
+        with record.stop_recording():  # or the op would hold on to its arrays for a gradient of its own
+            results = tf.py_function(
+                functools.partial(_call_in_tensorflow, function), inputs, ["float32"] * len(shapes)
+            )
         return [tf.ensure_shape(result, shape) for result, shape in zip(results, shapes)]
     if backend == "jax":
         import jax

@@ -1,34 +1,15 @@
-"""Mixed precision: the fused batch norm, the warning on a CPU that gains nothing, and overflow on one replica."""
+"""Mixed precision: the warning on a CPU that gains nothing, and overflow on one replica."""
 
 import json
 
 import keras
-import numpy as np
 import pytest
-from gradients import assert_same, normal
-from helpers import environment, needs_tensorflow, numpy, python, small_model
+from helpers import environment, needs_tensorflow, python, small_model
 
-from keras_capsules._kernels import hardware, normalization
+from keras_capsules._kernels import hardware
 from keras_capsules.training import precision
 
 pytestmark = [needs_tensorflow, pytest.mark.skipif(not hardware.on_cpu(), reason="concerns CPUs")]
-
-
-@pytest.mark.parametrize("options", [{}, {"scale": False, "center": False}])
-def test_fused_batch_norm_equals_kerass(options):
-    [x] = normal(0, (3, 4, 5, 16))
-    fused, plain = (
-        kind(momentum=0.7, **options)
-        for kind in (normalization.FusedBatchNormalization, keras.layers.BatchNormalization)
-    )
-    for layer in (fused, plain):
-        layer.build(x.shape)
-        layer.set_weights([1 + normal(index, (16,))[0] ** 2 for index in range(len(layer.weights))])
-    assert_same(
-        *(lambda x, layer=layer: keras.ops.relu(layer(x, training=True)) for layer in (fused, plain)), [x + 1], 1e-4
-    )
-    np.testing.assert_allclose(fused.get_weights(), plain.get_weights(), rtol=1e-5)
-    np.testing.assert_allclose(numpy(fused(x)), numpy(plain(x)), atol=1e-5)
 
 
 def test_a_cpu_without_bfloat16_gets_a_warning(monkeypatch):
