@@ -1,5 +1,6 @@
-"""Losses on class scores. Each takes integer, one-hot or soft labels."""
+"""Losses on class scores. Each takes integer, one-hot or soft labels, and is NaN if a label is out of range."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,19 +12,24 @@ from keras_capsules._utils.types import Tensor
 __all__ = ["LengthCrossEntropy", "MarginLoss", "SpreadLoss"]
 
 
-def _multi_hot(labels: Tensor, num_classes: int, dtype: Any) -> Tensor:
-    """Integer labels `(batch,)` or `(batch, 1)` become one-hot; `(batch, num_classes)` stays as it is."""
-    labels = ops.convert_to_tensor(labels)
-    if len(labels.shape) == 1 and num_classes == 1:
-        return ops.cast(labels[:, None], dtype)
-    if len(labels.shape) == 2 and labels.shape[1] == num_classes:
-        return ops.cast(labels, dtype)
-    if len(labels.shape) == 1 or tuple(labels.shape[1:]) == (1,):
-        return ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), num_classes, dtype=dtype)
-    raise ValueError(
-        f"Labels must be integers of shape (batch,), or one-hot or multi-hot of shape (batch, {num_classes}), "
-        f"but their shape is {tuple(labels.shape)}."
-    )
+def multi_hot(labels: Tensor, num_classes: int, dtype: str) -> Tensor:
+    """Integer labels `(batch,)` or `(batch, 1)` become one-hot; `(batch, num_classes)` stays as it is.
+
+    A label that is out of range becomes NaN, since a compiled step cannot raise an error.
+    """
+    labels = ops.cast(labels, "float32")
+    labels = labels[:, None] if len(labels.shape) == 1 else labels
+    if len(labels.shape) != 2 or labels.shape[1] not in (1, num_classes):
+        raise ValueError(
+            f"Labels must be integers of shape (batch,), or one-hot or multi-hot of shape (batch, {num_classes}), "
+            f"but their shape is {tuple(labels.shape)}."
+        )
+    if labels.shape[1] == num_classes:
+        present, is_valid = labels, ops.abs(labels - 0.5) < 0.501  # soft labels may be rounded
+    else:
+        present = ops.cast(ops.equal(labels, ops.arange(num_classes, dtype="float32")), "float32")
+        is_valid = ops.sum(present, axis=1, keepdims=True) > 0
+    return ops.cast(ops.where(is_valid, present, math.nan), dtype)
 
 
 @keras.saving.register_keras_serializable("keras_capsules")
@@ -63,7 +69,7 @@ class MarginLoss(keras.losses.Loss):
         return cls(0.95, 0.05, 0.8, **kwargs)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        present = _multi_hot(y_true, y_pred.shape[-1], self.dtype)
+        present = multi_hot(y_true, y_pred.shape[-1], self.dtype)
         missed = present * ops.square(ops.relu(self.positive_margin - y_pred))
         false = (1 - present) * ops.square(ops.relu(y_pred - self.negative_margin))
         return ops.sum(missed + self.down_weight * false, axis=-1)
@@ -96,7 +102,7 @@ class SpreadLoss(keras.losses.Loss):
         return self.margin() if callable(self.margin) else self.margin
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        present = _multi_hot(y_true, y_pred.shape[-1], self.dtype)
+        present = multi_hot(y_true, y_pred.shape[-1], self.dtype)
         right = ops.sum(present * y_pred, axis=-1, keepdims=True)
         return ops.sum((1 - present) * ops.square(ops.relu(self._margin() - (right - y_pred))), axis=-1)
 
@@ -113,8 +119,7 @@ class _CrossEntropy(keras.losses.Loss):
 
     def _targets(self, labels: Tensor, num_classes: int) -> Tensor:
         return (
-            _multi_hot(labels, num_classes, self.dtype) * (1 - self.label_smoothing)
-            + self.label_smoothing / num_classes
+            multi_hot(labels, num_classes, self.dtype) * (1 - self.label_smoothing) + self.label_smoothing / num_classes
         )
 
     def get_config(self) -> dict[str, Any]:

@@ -15,7 +15,8 @@ def _kernel() -> str:
         return f"portable path only, because {reason}"
     if not hardware.on_cpu():
         return "portable path, because the native kernel is for training on a CPU"
-    return f"native, with {sweeps.INSTRUCTIONS[sweeps.lanes()]} on {hardware.threads()} threads"
+    compiler = extensions.load("_routing").compiler()
+    return f"native, with {sweeps.INSTRUCTIONS[sweeps.lanes()]} on {hardware.threads()} threads, built by {compiler}"
 
 
 def describe() -> dict[str, str]:

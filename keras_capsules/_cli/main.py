@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # Windows pipes would refuse names in other scripts
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
+        startup.choose_defaults(arguments.command)
         startup.import_quietly()
         from keras_capsules._cli import commands
         from keras_capsules._utils import log

@@ -1,16 +1,12 @@
-"""A quiet start for the command line."""
+"""A quick and quiet start for the command line."""
 
+import gc
 import importlib
 import logging
 import os
+import platform
 import sys
 from pathlib import Path
-
-# The command owns its process, so it may choose what a library must leave to its user.
-DEFAULTS = {
-    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # take a GPU's memory as it is needed, not all at the start
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the same under JAX
-}
 
 
 def is_command() -> bool:
@@ -21,20 +17,36 @@ def is_command() -> bool:
     return Path(program).stem == "keras-capsules" and Path(program).suffix in ("", ".exe")
 
 
+def choose_defaults(command: str) -> None:
+    """The command owns its process, so it may choose what a library must leave to its user."""
+    defaults = {
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # take a GPU's memory as it is needed, not all at the start
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the same under JAX
+    }
+    # TensorFlow leaves oneDNN off on older x86 CPUs, where it is much quicker too. But `export` checks its graph on
+    # single images, which on some of them would take seconds each.
+    if platform.machine().lower() in ("x86_64", "amd64") and command != "export":
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    if "keras" not in sys.modules:  # else `main` was called by another program, and it is too late
+        for name, value in defaults.items():
+            os.environ.setdefault(name, value)
+
+
 def import_quietly() -> None:
     """Imports Keras and this package's classes. Setting TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's messages."""
     loud = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
-    for name, value in DEFAULTS.items():
-        os.environ.setdefault(name, value)
     # TensorFlow's native code writes some lines before it has read that variable.
     sys.stderr.flush()
     original = os.dup(2)
+    gc.disable()  # the imports make a million objects and next to no garbage
     try:
         if not loud:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
         importlib.import_module("keras_capsules._registration")
     finally:
+        gc.freeze()
+        gc.enable()
         sys.stderr.flush()
         os.dup2(original, 2)
         os.close(original)

@@ -45,6 +45,8 @@ static inline void fetch(Ahead *ahead) {
 }
 
 #if defined(__x86_64__)
+#include <cpuid.h>
+
 #define LANES 16
 #define ABREAST 2
 #define TARGET __attribute__((target("avx512f")))
@@ -63,10 +65,26 @@ static inline void fetch(Ahead *ahead) {
 #define TARGET
 #include "_routing_lanes.h"
 
+static int widest = 4; /* the most lanes that this CPU and its operating system run */
+
+/* Without __builtin_cpu_supports, which needs a library that MSVC's linker does not add. */
+static void ask_cpu(void) {
+#if defined(__x86_64__)
+    unsigned a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE) || !(c & bit_FMA)) return;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0)); /* the registers that the system saves */
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || (saved & 6) != 6) return;
+#if defined(__APPLE__)
+    saved |= 0xe0; /* macOS starts to save AVX-512's registers at their first use */
+#endif
+    widest = b & bit_AVX512F && (saved & 0xe0) == 0xe0 ? 16 : 8;
+#endif
+}
+
 static int (*worker(int lanes))(const Task *) {
 #if defined(__x86_64__)
-    if (lanes == 16 && __builtin_cpu_supports("avx512f")) return work_16;
-    if (lanes == 8 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return work_8;
+    if (lanes == 16 && widest >= 16) return work_16;
+    if (lanes == 8 && widest >= 8) return work_8;
 #endif
     return lanes == 4 ? work_4 : NULL;
 }
@@ -75,6 +93,16 @@ static PyObject *runs(PyObject *module, PyObject *lanes) {
     long value = PyLong_AsLong(lanes);
     if (value == -1 && PyErr_Occurred()) return NULL;
     return PyBool_FromLong(value > 0 && value <= 16 && worker((int)value));
+}
+
+static PyObject *compiler(PyObject *module, PyObject *unused) {
+#if defined(__clang__) && defined(_MSC_VER)
+    return PyUnicode_FromFormat("clang-cl %d", __clang_major__);
+#elif defined(__clang__)
+    return PyUnicode_FromFormat("Clang %d", __clang_major__);
+#else
+    return PyUnicode_FromFormat("GCC %d", __GNUC__);
+#endif
 }
 
 static Size padded(Size size) { return (size + GROUP - 1) / GROUP * GROUP; }
@@ -130,6 +158,7 @@ static PyObject *run(PyObject *module, PyObject *args) {
 }
 
 static PyMethodDef functions[] = {
+    {"compiler", compiler, METH_NOARGS, "The name of the compiler that built this module."},
     {"runs", runs, METH_O, "runs(lanes): whether this CPU has vectors of that many floats."},
     {"run", run, METH_VARARGS, "run(job, lanes, start, stop, u, kernel, vectors, couplings, coupling, out, d_kernel)"},
     {NULL, NULL, 0, NULL},
@@ -137,4 +166,7 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_routing", "The native routing kernel.", 0, functions};
 
-PyMODINIT_FUNC PyInit__routing(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__routing(void) {
+    ask_cpu();
+    return PyModuleDef_Init(&definition);
+}

@@ -1,4 +1,4 @@
-/* Affine changes of 8-bit images with bilinear sampling, in place: what data/affine.py does in NumPy. */
+/* Affine changes of 8-bit images with bilinear sampling, in place: what warp.py does in Keras ops. */
 #include "_arrays.h"
 
 typedef unsigned char Byte;

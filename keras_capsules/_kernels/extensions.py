@@ -5,7 +5,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 from keras_capsules._kernels import hardware
 
@@ -13,7 +13,7 @@ SWITCH = "KERAS_CAPSULES_NATIVE"
 
 
 @functools.cache
-def load(name: str) -> Any:
+def load(name: str) -> ModuleType:
     return importlib.import_module(f"keras_capsules._kernels.{name}")
 
 
@@ -24,7 +24,8 @@ def why_not(name: str) -> str | None:
     try:
         load(name)
     except ModuleNotFoundError:
-        return "no C compiler could build it at installation. Install GCC or Clang, then install keras-capsules again"
+        needed = "LLVM's clang-cl beside Visual Studio's build tools" if os.name == "nt" else "GCC or Clang"
+        return f"no C compiler could build it at installation. Install {needed}, then install keras-capsules again"
     except ImportError as error:
         return f"it does not load ({error})"
     return None

@@ -29,22 +29,22 @@ def on_cpu() -> bool:
 @functools.cache
 def device_memory() -> int:
     """The bytes that the backend may use on one accelerator."""
-    backend, found = keras.backend.backend(), 0
+    backend, size = keras.backend.backend(), 0
     if backend == "tensorflow":
         import tensorflow as tf
 
         # TensorFlow 2's own configuration does not tell a device's memory.
         with tf.compat.v1.Session(graph=tf.Graph()) as session:
-            found = min((d.memory_limit_bytes for d in session.list_devices() if d.device_type != "CPU"), default=0)
+            size = min((d.memory_limit_bytes for d in session.list_devices() if d.device_type != "CPU"), default=0)
     elif backend == "jax":
         import jax
 
-        found = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+        size = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
     elif backend == "torch":
         import torch
 
-        found = torch.cuda.mem_get_info()[1] if torch.cuda.is_available() else 0
-    return found or 4 * 2**30  # a device that does not say, such as Apple's
+        size = torch.cuda.mem_get_info()[1] if torch.cuda.is_available() else 0
+    return size or 4 * 2**30  # a device that does not say, such as Apple's
 
 
 def _onednn_is_held_below_avx512() -> bool:
@@ -69,8 +69,8 @@ def is_x86() -> bool:
 def has_avx512() -> bool:
     """Whether the CPU has AVX-512, and oneDNN may use it."""
     listed = np.show_config(mode="dicts")["SIMD Extensions"]
-    found = {*listed.get("baseline", ()), *listed.get("found", ())}
-    return bool(found & {"AVX512_SKX", "X86_V4"}) and not _onednn_is_held_below_avx512()
+    features = {*listed.get("baseline", ()), *listed.get("found", ())}
+    return bool(features & {"AVX512_SKX", "X86_V4"}) and not _onednn_is_held_below_avx512()
 
 
 @functools.cache

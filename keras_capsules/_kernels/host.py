@@ -44,7 +44,7 @@ def _call_in_tensorflow(function: Callable[..., Sequence[np.ndarray]], *inputs: 
     def empty(shape: Sequence[int]) -> np.ndarray:
         if math.prod(shape) < 2**18:
             return sweeps.aligned(shape)
-        tensor = tf.raw_ops.Empty(shape=tf.constant(shape, "int32"), dtype="float32")
+        tensor = tf.raw_ops.Empty(shape=shape, dtype="float32")
         address = np.asarray(memoryview(tensor)).ctypes.data  # read-only, though nothing else has seen this tensor
         memory = memoryview((ctypes.c_float * math.prod(shape)).from_address(address))
         array = np.frombuffer(memory, "float32").reshape(shape)

@@ -3,7 +3,6 @@
 float32 takes the native kernel, which includes the ReLU, and bfloat16 takes oneDNN's.
 """
 
-import functools
 import math
 
 import keras
@@ -13,14 +12,14 @@ from keras import ops
 from keras_capsules._kernels import autodiff, extensions, hardware, host, sweeps
 from keras_capsules._utils.types import Tensor
 
+Array = np.ndarray
+
 MOMENTS, FORWARD, GRADIENT_SUMS, BACKWARD = range(4)  # as in _normalization.c
 FACTORS = 5
 SLICE = 2**17  # values for one call. It does not follow the threads, so their number changes no bit.
 
 
-def _sweep(
-    job: int, x: np.ndarray, dy: np.ndarray, factors: list[np.ndarray], floor: float, empty: sweeps.Empty
-) -> np.ndarray:
+def _sweep(job: int, x: Array, dy: Array, factors: list[Array], floor: float, empty: sweeps.Empty) -> Array:
     """Maps in the shape of `x`, or two means for each channel."""
     channels = x.shape[-1]
     abreast = math.gcd(x.size // channels, 16)  # positions in a row, so that few channels still fill the vectors
@@ -41,38 +40,36 @@ def _sweep(
     return out.sum(axis=(0, 2), dtype="float64") / (x.size // channels) if sums else out
 
 
-def _moments(x: np.ndarray, empty: sweeps.Empty) -> list[np.ndarray]:
-    positions = x.reshape(-1, x.shape[-1])
-    guess = positions[:: len(positions) // 61 + 1].mean(axis=0)  # near the mean, so that the squares lose no digits
-    error, square = _sweep(MOMENTS, x, x, [guess], 0, empty)
-    return [(guess + error).astype("float32"), np.maximum(square - error**2, 0).astype("float32")]
-
-
-def _normalized(
-    floor: float, mean: Tensor, inverse: Tensor, x: Tensor, gamma: Tensor, beta: Tensor
-) -> tuple[Tensor, autodiff.Backward]:
-    """`inverse` is one over the deviation. The gradient of `x` includes its effect on that and on the mean."""
-    factors = [mean, gamma * inverse, beta - mean * gamma * inverse]
-
-    def forward(x: np.ndarray, *factors: np.ndarray, empty: sweeps.Empty) -> list[np.ndarray]:
-        return [_sweep(FORWARD, x, x, [*factors], floor, empty)]
-
-    def backward(
-        x: np.ndarray, dy: np.ndarray, inverse: np.ndarray, *factors: np.ndarray, empty: sweeps.Empty
-    ) -> list[np.ndarray]:
-        total, along = _sweep(GRADIENT_SUMS, x, dy, [*factors], floor, empty)
-        scale, positions = factors[1], x.size // x.shape[-1]
-        d_x = _sweep(BACKWARD, x, dy, [*factors, -scale * inverse**2 * along, -scale * total], floor, empty)
-        return [d_x, (positions * along * inverse).astype("float32"), (positions * total).astype("float32")]
-
-    [y] = host.call(forward, [x, *factors], [x.shape])
-    return y, lambda dy: host.call(backward, [x, dy, inverse, *factors], [x.shape, mean.shape, mean.shape])
+def _factors(mean: Array, inverse: Array, gamma: Array, beta: Array) -> list[Array]:
+    """`inverse` is one over the deviation."""
+    return [mean, gamma * inverse, beta - mean * gamma * inverse]
 
 
 def _native(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, relu: bool) -> tuple[Tensor, Tensor, Tensor]:
-    mean, variance = host.call(_moments, [x], [gamma.shape] * 2)
-    normalized = functools.partial(_normalized, 0 if relu else -math.inf, mean, ops.rsqrt(variance + epsilon))
-    return autodiff.with_gradient(normalized, x, gamma, beta), mean, variance
+    """The maps, the mean and the variance."""
+    floor = 0 if relu else -math.inf
+
+    def forward(x: Array, gamma: Array, beta: Array, empty: sweeps.Empty) -> list[Array]:
+        positions = x.reshape(-1, x.shape[-1])
+        guess = positions[:: len(positions) // 61 + 1].mean(axis=0)  # near the mean, so that squares lose no digits
+        error, square = _sweep(MOMENTS, x, x, [guess], floor, empty)
+        mean, variance = moments = np.array([guess + error, np.maximum(square - error**2, 0)], "float32")
+        return [_sweep(FORWARD, x, x, _factors(mean, (variance + epsilon) ** -0.5, gamma, beta), floor, empty), moments]
+
+    def backward(x: Array, gamma: Array, beta: Array, moments: Array, dy: Array, empty: sweeps.Empty) -> list[Array]:
+        inverse = (moments[1] + epsilon) ** -0.5
+        factors = _factors(moments[0], inverse, gamma, beta)
+        total, along = _sweep(GRADIENT_SUMS, x, dy, factors, floor, empty)
+        d_x = _sweep(BACKWARD, x, dy, [*factors, -factors[1] * inverse**2 * along, -factors[1] * total], floor, empty)
+        return [d_x, *(np.array([along * inverse, total]) * (x.size // x.shape[-1])).astype("float32")]
+
+    inputs = [ops.convert_to_tensor(array) for array in (x, gamma, beta)]
+    y, moments = host.call(forward, inputs, [x.shape, (2, x.shape[-1])])
+
+    def gradients(dy: Tensor) -> list[Tensor]:
+        return host.call(backward, [*inputs, moments, dy], [array.shape for array in inputs])
+
+    return autodiff.with_gradient(lambda *_: (y, gradients), *inputs), moments[0], moments[1]
 
 
 def _onednn(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, relu: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -78,8 +78,8 @@ class CapsuleLayer(Recorded):
 
     def _inherited(self, part: str) -> dict[str, Any]:
         """The arguments that a layer passes on to one of its parts."""
-        own = {"squash": self.squash_function, "dtype": self.dtype_policy, "name": f"{self.name}_{part}"}
-        return self._kernel_config() | own
+        shared = {"squash": self.squash_function, "dtype": self.dtype_policy, "name": f"{self.name}_{part}"}
+        return self._kernel_config() | shared
 
     def _require(self, shape: Shape, ranks: tuple[int, ...], layout: str, known: int, remedy: str = "") -> None:
         """Checks the input's rank, and that its last `known` sizes are known."""
@@ -90,12 +90,17 @@ class CapsuleLayer(Recorded):
             )
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in self.arguments}
-        return keras.layers.Layer.get_config(self) | self._kernel_config() | own | squash_config(self.squash_function)
+        arguments = {name: getattr(self, name) for name in self.arguments}
+        return (
+            keras.layers.Layer.get_config(self)
+            | self._kernel_config()
+            | arguments
+            | squash_config(self.squash_function)
+        )
 
 
 def squash_config(squash: squashes.Squash) -> dict[str, Any]:
-    """Nothing for the default, so that earlier releases and users' subclasses open the same config."""
+    """Nothing for the default, so that a subclass need not take `squash`."""
     return {} if squash is squashes.standard else {"squash": squashes.describe(squash)}
 
 
@@ -123,7 +128,7 @@ class RoutingLayer(CapsuleLayer):
     def __init__(self, routing: Any = "dynamic", routings: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.routing = table.get(routing, routings)
-        self.routing.squash_function, self.routing._is_taken = self.squash_function, True
+        self.routing.squash_function, self.routing.in_use = self.squash_function, True
 
     @property
     def routings(self) -> Any:
@@ -137,7 +142,7 @@ class RoutingLayer(CapsuleLayer):
     def _build_routing(self, shape: VotesShape) -> None:
         self._votes_shape = lambda: shape  # Keras would turn a tuple that is an attribute into a plain one
         with keras.name_scope(self.routing.name):
-            self.routing._build_for(shape)
+            self.routing.build_for(shape)
 
     def _stacked_couplings(self, votes: Any) -> Tensor:
         """`(batch, iterations, inputs, outputs)`."""

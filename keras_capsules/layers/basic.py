@@ -9,7 +9,7 @@ from keras import ops
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers.base import register, squash_config
-from keras_capsules.losses import _multi_hot
+from keras_capsules.losses import multi_hot
 from keras_capsules.routing import squashes
 
 
@@ -73,7 +73,7 @@ class Mask(keras.layers.Layer):
         if labels is None:
             kept = ops.one_hot(ops.argmax(squashes.length(capsules), axis=-1), classes, dtype=capsules.dtype)
         else:
-            kept = _multi_hot(labels, classes, capsules.dtype)
+            kept = multi_hot(labels, classes, capsules.dtype)
         masked = capsules * kept[..., None]
         if self.class_independent:
             return ops.sum(masked, axis=1) / ops.maximum(ops.sum(kept, axis=1, keepdims=True), 1)

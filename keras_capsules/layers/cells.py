@@ -58,7 +58,7 @@ class CapsCell(CapsuleLayer):
             self.skip: Any = self.routing_layer(
                 num_capsules, dim, routings=routings, routing=routing, **self._inherited("skip")
             )
-            self.skip._is_skip = True
+            self.skip.is_skip = True
         elif routing != "dynamic":
             raise ValueError("A CapsCell routes only with routed=True, so routing would have no effect.")
         else:

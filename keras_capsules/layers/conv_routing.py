@@ -10,7 +10,7 @@ from keras_capsules._utils.tensors import widen
 from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import matrix
 from keras_capsules.layers.base import RoutingLayer, register
-from keras_capsules.layers.convolutional import Size, _Sliding
+from keras_capsules.layers.convolutional import Size, SlidingLayer
 from keras_capsules.layers.recording import note_options
 from keras_capsules.routing import squashes, table
 from keras_capsules.routing.votes import VotesShape
@@ -18,7 +18,7 @@ from keras_capsules.routing.windows import Windows, WindowVotes
 
 
 @register
-class ConvRouting(_Sliding, RoutingLayer):
+class ConvRouting(SlidingLayer, RoutingLayer):
     """Capsules that are routed from those in their window (Hinton et al., 2018).
 
     An input's couplings sum to 1 over all outputs that see it, at all positions (Gritzman, 2019), whatever the
@@ -36,7 +36,7 @@ class ConvRouting(_Sliding, RoutingLayer):
         matrix_poses: Read a capsule as a square matrix, and its vote as its product with another.
     """
 
-    arguments = (*_Sliding.arguments, "return_activations", "matrix_poses")
+    arguments = (*SlidingLayer.arguments, "return_activations", "matrix_poses")
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class ConvRouting(_Sliding, RoutingLayer):
         rows, columns = (matrix.side(input_dim, self.dim),) * 2 if self.matrix_poses else (input_dim, self.dim)
         # An algorithm that adds its votes needs them this long, since each is shared among all who see it.
         rivals = self.num_capsules * len(self._windows.cells) / len(set(self._windows.cells))
-        gain = 1 if self.routing._averages else min(self._length_gain * rivals / math.sqrt(inputs), 6)
+        gain = 1 if self.routing.averages_votes else min(self._length_gain * rivals / math.sqrt(inputs), 6)
         self.kernel = self.add_kernel(
             (inputs, rows, self.num_capsules, columns), gain / math.sqrt(columns), autocast=False
         )
@@ -83,13 +83,15 @@ class ConvRouting(_Sliding, RoutingLayer):
         return WindowVotes(windows, level, self._votes_shape(), present, windows.gather(activations))
 
     def call(self, inputs: Tensor, activations: Tensor = None, training: bool | None = None) -> Tensor:
-        note_options(activations=activations)
+        note_options(self, activations=activations)
         routed = self.routing(self._votes(inputs, activations, training), training=training)
         capsules = ops.reshape(routed.capsules, (-1, *self._grid, self.num_capsules, self.dim))
         if not self.return_activations:
             return ops.cast(capsules, self.compute_dtype)
-        own = squashes.length(routed.capsules) if routed.activations is None else routed.activations
-        return tuple(ops.cast(x, self.compute_dtype) for x in (capsules, ops.reshape(own, (-1, *capsules.shape[1:4]))))
+        scores = squashes.length(routed.capsules) if routed.activations is None else routed.activations
+        return tuple(
+            ops.cast(x, self.compute_dtype) for x in (capsules, ops.reshape(scores, (-1, *capsules.shape[1:4])))
+        )
 
     def couplings(self, inputs: Tensor, activations: Tensor = None) -> Tensor:
         """Those of the last iteration: `(batch, 1, new_height, new_width, kh, kw, capsules, num_capsules)`."""

@@ -18,7 +18,7 @@ from keras_capsules.routing.votes import Votes, VotesShape
 Size = int | Sequence[int]
 
 
-class _Sliding(CapsuleLayer):
+class SlidingLayer(CapsuleLayer):
     """The arguments and the geometry of a convolution that outputs capsules."""
 
     arguments: tuple[str, ...] = ("num_capsules", "dim", "kernel_size", "strides", "padding")
@@ -67,7 +67,7 @@ class _Sliding(CapsuleLayer):
 
 
 @register
-class PrimaryCaps(_Sliding):
+class PrimaryCaps(SlidingLayer):
     """The first capsules (Sabour et al., 2017): a convolution, cut into vectors and squashed.
 
     Input shape: `(batch, *grid, channels)`, with a grid of one, two or three axes.
@@ -81,7 +81,7 @@ class PrimaryCaps(_Sliding):
         kernel_size, strides, padding, use_bias: As in `keras.layers.Conv2D`.
     """
 
-    arguments = (*_Sliding.arguments, "use_bias")
+    arguments = (*SlidingLayer.arguments, "use_bias")
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class PrimaryCaps(_Sliding):
 
 
 @register
-class ConvCaps(_Sliding):
+class ConvCaps(SlidingLayer):
     """A convolution without bias over all types and dimensions, then squash (Rajasegaran et al., 2019).
 
     Input shape: `(batch, height, width, capsules, input_dim)`, or a feature map
@@ -168,7 +168,7 @@ class ConvCaps(_Sliding):
 
 
 @register
-class Routing3D(_Sliding, RoutingLayer):
+class Routing3D(SlidingLayer, RoutingLayer):
     """Routing between capsule maps (Rajasegaran et al., 2019).
 
     Each input type is convolved on its own, with a kernel that all types share, and so votes for every
@@ -186,7 +186,7 @@ class Routing3D(_Sliding, RoutingLayer):
         routing: A name or a `kc.routing.Algorithm`. Its inputs are the types, and its outputs all positions' capsules.
     """
 
-    _is_skip = False
+    is_skip = False
 
     def __init__(
         self,
@@ -210,7 +210,7 @@ class Routing3D(_Sliding, RoutingLayer):
         # In a cell the other path carries the signal, and short votes learn faster.
         alone, in_cell = 2.5 * outputs ** (2 / 3) / types ** (1 / 6), min(outputs / math.sqrt(types), 6.0)
         votes = VotesShape.of(types, outputs, self.dim, types, input_dim)
-        gain = in_cell if self._is_skip else alone
+        gain = in_cell if self.is_skip else alone
         shape = (*self._window(), input_dim, self.num_capsules, self.dim)
         self.kernel = self.add_kernel(shape, gain / math.sqrt(self._taps((height, width)) * self.dim))
         self.bias = self._add_bias((self.num_capsules, self.dim))

@@ -129,13 +129,13 @@ class DenseCaps(RoutingLayer):
         inputs_mask: Tensor = None,  # Keras's name for the mask, once a second tensor is given
     ) -> Tensor:
         mask = mask if inputs_mask is None else inputs_mask
-        note_options(mask=mask, activations=activations)
+        note_options(self, mask=mask, activations=activations)
         routed = self.routing(self._votes(inputs, mask, activations, training), training=training)
         capsules = ops.cast(routed.capsules, self.compute_dtype)
         if not self.return_activations:
             return capsules
-        own = squashes.length(routed.capsules) if routed.activations is None else routed.activations
-        return capsules, ops.cast(own, self.compute_dtype)
+        scores = squashes.length(routed.capsules) if routed.activations is None else routed.activations
+        return capsules, ops.cast(scores, self.compute_dtype)
 
     def couplings(self, inputs: Tensor, mask: Tensor = None, activations: Tensor = None) -> Tensor:
         """The couplings that the algorithm returns: `(batch, iterations, inputs, num_capsules)`, inputs flattened."""

@@ -45,7 +45,7 @@ class MatrixClassCaps(DenseCaps):
     def build(self, input_shape: Shape) -> None:
         self._require(input_shape, (5,), "(batch, height, width, capsules, dim)", 4)
         types, n = input_shape[3], side(input_shape[4], self.dim)
-        gain = 1 if self.routing._averages else self._vote_gain([input_shape], types)
+        gain = 1 if self.routing.averages_votes else self._vote_gain([input_shape], types)
         self.kernels = [self.add_kernel((types, n, self.num_capsules, n), gain / math.sqrt(n), autocast=False)]
         self._build_routing(VotesShape.of(None, self.num_capsules, self.dim, types, self.dim + 2))
 

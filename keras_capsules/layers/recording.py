@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,40 +20,41 @@ class Call(NamedTuple):
     options: dict[str, Tensor]  # what else routing depends on: the Keras mask, and the inputs' activations
 
 
-_calls: contextvars.ContextVar[list[Call] | None] = contextvars.ContextVar("calls", default=None)
-_options: contextvars.ContextVar[dict[str, Tensor] | None] = contextvars.ContextVar("options", default=None)
+@dataclasses.dataclass
+class _Record:
+    calls: list[Call] = dataclasses.field(default_factory=list)
+    options: dict[int, dict[str, Tensor]] = dataclasses.field(default_factory=dict)  # of running layers, by their id
+
+
+# A Keras model passes its layers their inputs and returns only its outputs, so no argument can carry this.
+_record = contextvars.ContextVar[_Record | None]("record", default=None)
 
 
 @contextlib.contextmanager
 def recorded_calls() -> Iterator[list[Call]]:
     """Collects the calls of all `Recorded` layers, in the order in which they end."""
-    outer, calls = _calls.get(), list[Call]()
-    token = _calls.set(calls)
+    outer, record = _record.get(), _Record()
+    token = _record.set(record)
     try:
-        yield calls
+        yield record.calls
     finally:
-        _calls.reset(token)
+        _record.reset(token)
         if outer is not None:
-            outer.extend(calls)
+            outer.calls.extend(record.calls)
 
 
-def note_options(**options: Tensor) -> None:
+def note_options(layer: keras.Layer, **options: Tensor) -> None:
     """Keras hands a mask to `call` alone, so the record learns of it from there."""
-    current = _options.get()  # no `:=` in code that a graph runs: TensorFlow's AutoGraph warns of it
-    if current is not None:
-        current.update(options)
+    record = _record.get()  # no `:=` in code that a graph runs: TensorFlow's AutoGraph warns of it
+    if record is not None:
+        record.options[id(layer)] = options
 
 
 class Recorded(keras.layers.Layer):
     """A layer whose calls `recorded_calls` sees."""
 
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        calls, options = _calls.get(), dict[str, Tensor]()
-        token = _options.set(options)
-        try:
-            outputs = super().__call__(inputs, *args, **kwargs)
-        finally:
-            _options.reset(token)
-        if calls is not None:
-            calls.append(Call(self, inputs, outputs, options))
+        outputs, record = super().__call__(inputs, *args, **kwargs), _record.get()
+        if record is not None:
+            record.calls.append(Call(self, inputs, outputs, record.options.pop(id(self), {})))
         return outputs

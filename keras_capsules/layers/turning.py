@@ -9,9 +9,9 @@ import math
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
+from keras_capsules._kernels import warp
 from keras_capsules._utils.tensors import best_of
 from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers.base import register
@@ -42,20 +42,10 @@ def _edges(images: Tensor) -> Tensor:
 
 def turned_images(images: Tensor, radians: Tensor, fill: Tensor) -> Tensor:
     """About their centre, with bilinear sampling. New area takes the colours `fill`, `(batch, channels)`."""
-    _, height, width, channels = images.shape
-    centre = (np.array([height, width]) - 1) / 2
-    y, x = (np.indices((height, width)).reshape(2, -1) - centre[:, None]).astype("float32")
-    x, y = _turned_vectors(x, y, radians[:, None])  # y points down, so this finds where each pixel comes from
-    rows, columns = (ops.clip(z + (n + 1) / 2, 0, n + 1) for z, n in ((y, height), (x, width)))
-    top, left = ops.floor(rows), ops.floor(columns)
-    below, across = (rows - top)[..., None], (columns - left)[..., None]
-
-    framed = ops.reshape(ops.pad(images - fill[:, None, None], ((0, 0), (1, 2), (1, 2), (0, 0))), (-1, channels))
-    starts = ops.arange(ops.shape(images)[0], dtype="int32")[:, None] * ((height + 3) * (width + 3))
-    first = starts + ops.cast(top, "int32") * (width + 3) + ops.cast(left, "int32")
-    a, b, c, d = (ops.take(framed, first + step, axis=0) for step in (0, 1, width + 3, width + 4))
-    upper, lower = a + across * (b - a), c + across * (d - c)
-    return ops.reshape(upper + below * (lower - upper) + fill[:, None], (-1, height, width, channels))
+    y, x = ((size - 1) / 2 for size in images.shape[1:3])
+    cos, sin = ops.cos(radians), ops.sin(radians)
+    maps = ops.stack([cos, sin, y - cos * y - sin * x, -sin, cos, x + sin * y - cos * x], axis=1)
+    return warp.warp(images, ops.reshape(maps, (-1, 2, 3)), fill)
 
 
 @register

@@ -49,35 +49,4 @@ def transform(
     for axis, chosen in enumerate(np.broadcast_to(flags, len(images)) for flags in mirrored):
         maps[chosen, :, 2] += maps[chosen, :, axis] * (images.shape[1 + axis] - 1)
         maps[chosen, :, axis] *= -1
-    if warp.takes(images):
-        return warp.warp(images if overwrite else images.copy(), maps.reshape(-1, 6), border_colour(images)[:, 0, 0])
-    changed = _sample(images, maps.astype("float32"))
-    return np.rint(changed, out=changed).astype("uint8") if images.dtype == np.uint8 else changed
-
-
-def _sample(images: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    count, height, width, channels = images.shape
-    y, x = np.arange(height, dtype="float32")[:, None], np.arange(width, dtype="float32")
-    # Where each pixel comes from, in images with a frame of border colour.
-    rows, columns = (
-        (by_x * x + (by_y * y + origin + 1)).clip(0, size + 1)
-        for (by_y, by_x, origin), size in zip(maps.transpose(1, 2, 0)[..., None, None], (height, width))
-    )
-    framed = np.empty((count, height + 3, width + 3, channels), "float32")
-    framed[:] = border_colour(images)
-    framed[:, 1 : height + 1, 1 : width + 1] = images
-    flat, top, left = framed.reshape(-1, channels), np.floor(rows), np.floor(columns)
-    first = (top * (width + 3) + left).astype(int) + np.arange(count)[:, None, None] * (height + 3) * (width + 3)
-    across, below = (columns - left)[..., None], (rows - top)[..., None]
-    if not (across.any() or below.any()):  # whole pixels
-        return flat.take(first, axis=0)
-    a, b, c, d = (flat[step:].take(first, axis=0, mode="clip") for step in (0, 1, width + 3, width + 4))
-    return _blend(_blend(a, b, across), _blend(c, d, across), below)
-
-
-def _blend(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """`start + share * (end - start)`, in the place of `end`."""
-    end -= start
-    end *= share
-    end += start
-    return end
+    return warp.warp_arrays(images, maps, border_colour(images)[:, 0, 0], overwrite)

@@ -35,13 +35,13 @@ class Algorithm(keras.layers.Layer):
     """
 
     sums_to_one = False  # its activations are a softmax over the outputs
-    _in_architectures: dict[str, Any] = {}  # arguments in which an architecture departs from the authors' form
-    _averages = False  # its capsules are means of votes, or are normalized, so votes need no particular length
+    architecture_defaults: dict[str, Any] = {}  # arguments in which an architecture departs from the authors' form
+    averages_votes = False  # its capsules are means of votes, or are normalized, so votes need no particular length
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.squash_function: squashes.Squash = squashes.standard
-        self._is_taken = False
+        self.in_use = False
 
     def squash(self, s: Tensor) -> Tensor:
         """The squash that the algorithm's layer was given."""
@@ -52,10 +52,10 @@ class Algorithm(keras.layers.Layer):
 
     def __call__(self, votes: Votes, **kwargs: Any) -> Routed:
         if not self.built:
-            self._build_for(votes.shape)
+            self.build_for(votes.shape)
         # Keras takes an argument that is no tensor only by its keyword.
         routed = super().__call__(**{next(iter(inspect.signature(self.call).parameters)): votes}, **kwargs)
-        name, (batch, inputs, outputs, dim) = type(self).__name__, votes._sizes
+        name, (batch, inputs, outputs, dim) = type(self).__name__, votes.sizes
         if not isinstance(routed, Routed):
             raise ValueError(f"{name}.call must return a kc.routing.Routed, but returned a {type(routed).__name__}.")
         check_shape(f"The capsules that {name} returns", routed.capsules, (batch, outputs, dim), "batch, outputs, dim")
@@ -66,7 +66,7 @@ class Algorithm(keras.layers.Layer):
             check_shape(f"The activations that {name} returns", routed.activations, (batch, outputs), "batch, outputs")
         return routed
 
-    def _build_for(self, shape: VotesShape) -> None:
+    def build_for(self, shape: VotesShape) -> None:
         self.build(shape)
         self.built = True
         for layer in walk(self):

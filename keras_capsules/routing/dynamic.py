@@ -16,8 +16,8 @@ class Dynamic(Iterative):
     """
 
     def call(self, votes: Votes) -> Routed:
-        if not votes._wants_couplings:
-            return Routed(votes._dynamic_routing(self.iterations, self.squash))
+        if not votes.wants_couplings:
+            return Routed(votes.dynamic_routing(self.iterations, self.squash))
         return _by_agreement(self, votes)
 
 

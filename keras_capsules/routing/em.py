@@ -26,8 +26,8 @@ class EM(Iterative):
             the activations stay near 0.5. The architectures turn this on when given the name.
     """
 
-    _averages = True
-    _in_architectures = {"relative": True}
+    averages_votes = True
+    architecture_defaults = {"relative": True}
 
     def __init__(self, iterations: int = 3, relative: bool = False, **kwargs: Any) -> None:
         super().__init__(iterations, **kwargs)
@@ -61,7 +61,7 @@ class EM(Iterative):
             if iteration < self.iterations:
                 fit = (ops.log_sigmoid(logits) - log_deviations)[:, None] - gaussians.distances(variance)
                 assignments = votes.softmax(fit / votes.shape.dim if self.relative else fit)
-        return Routed(votes._with_bias(mean), couplings, ops.sigmoid(logits))
+        return Routed(votes.with_bias(mean), couplings, ops.sigmoid(logits))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"relative": self.relative}

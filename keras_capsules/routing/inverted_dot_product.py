@@ -18,7 +18,7 @@ class InvertedDotProduct(Iterative):
     after the other, where the authors route all at once.
     """
 
-    _averages = True
+    averages_votes = True
 
     def build(self, shape: VotesShape) -> None:
         self.gamma = self.add_weight(name="gamma", shape=(shape.dim,), initializer="ones")

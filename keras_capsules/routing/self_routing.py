@@ -22,8 +22,8 @@ class SelfRouting(Algorithm):
     """
 
     sums_to_one = True
-    _averages = True
-    _in_architectures = {"logit_scale": 32.0}
+    averages_votes = True
+    architecture_defaults = {"logit_scale": 32.0}
 
     def __init__(self, logit_scale: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -46,12 +46,12 @@ def get(identifier: Any, routings: int | None = None, in_architecture: bool = Fa
     routings = None if routings is None else checks.whole("routings", routings)
     if isinstance(identifier, str):
         kind = _class_named(identifier)
-        arguments = dict(kind._in_architectures) if in_architecture else {}
+        arguments = dict(kind.architecture_defaults) if in_architecture else {}
         if routings is not None and takes_iterations(identifier):
             return kind(iterations=routings, **arguments)
         algorithm = kind(**arguments)
     elif isinstance(identifier, Algorithm):
-        algorithm = copy(identifier) if identifier._is_taken else identifier
+        algorithm = copy(identifier) if identifier.in_use else identifier
     elif isinstance(identifier, Mapping) and "algorithm" in identifier:
         arguments = dict(identifier)
         algorithm = _class_named(arguments.pop("algorithm")).from_config(arguments)

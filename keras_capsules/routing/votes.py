@@ -67,11 +67,12 @@ class Votes:
     ) -> None:
         self.shape, self._levels, self._scale, self._present = shape, levels, scale, present
         self._bias = None if bias is None else widen(bias)
-        self._activations, self._wants_couplings = activations, wants_couplings
+        self._activations, self.wants_couplings = activations, wants_couplings
         self._uniform: Tensor = None
 
     @property
-    def _sizes(self) -> tuple[Any, ...]:
+    def sizes(self) -> tuple[Any, ...]:
+        """As `shape`, with tensors for the sizes that are not known yet."""
         return ops.shape(self._levels[0].u)[0], add(level.inputs for level in self._levels), *self.shape[2:]
 
     @functools.cached_property
@@ -89,7 +90,7 @@ class Votes:
     def uniform_couplings(self) -> Tensor:
         """`1 / outputs` everywhere: `(batch, inputs, outputs)`."""
         if self._uniform is None:
-            self._uniform = ops.full(self._sizes[:3], 1 / self.shape.outputs, "float32")
+            self._uniform = ops.full(self.sizes[:3], 1 / self.shape.outputs, "float32")
         return self._uniform
 
     def weighted_sum(self, couplings: Tensor) -> Tensor:
@@ -100,15 +101,16 @@ class Votes:
         Args:
             couplings: `(batch, inputs, outputs)`, or one number for all.
         """
-        return self._with_bias(self._sum(couplings))
+        return self.with_bias(self._sum(couplings))
 
     def weighted_mean(self, couplings: Tensor) -> Tensor:
         """As `weighted_sum`, with each output's couplings scaled to a sum of 1."""
         kept = couplings if self._present is None else couplings * self._present[..., None]
         mean = self._sum(kept / (ops.sum(kept, axis=1, keepdims=True) + squashes.EPSILON)) / self._scale
-        return self._with_bias(mean)
+        return self.with_bias(mean)
 
-    def _with_bias(self, total: Tensor) -> Tensor:
+    def with_bias(self, total: Tensor) -> Tensor:
+        """`(batch, outputs, dim)` plus the layer's bias, if it has one."""
         return total if self._bias is None else total + self._bias
 
     def _sum(self, couplings: Tensor) -> Tensor:
@@ -116,13 +118,13 @@ class Votes:
             couplings = 1 / self.shape.outputs
         if isinstance(couplings, numbers.Real):
             return add(level.even_sum(float(couplings)) for level in self._levels)
-        check_shape("The couplings for weighted_sum", couplings, self._sizes[:3], "batch, inputs, outputs")
+        check_shape("The couplings for weighted_sum", couplings, self.sizes[:3], "batch, inputs, outputs")
         parts = self._split(widen(couplings), 1, [level.inputs for level in self._levels])
         return add(level.weighted_sum(part) for level, part in zip(self._levels, parts))
 
     def agreement(self, capsules: Tensor) -> Tensor:
         """Each vote's dot product with its output's capsule: `(batch, outputs, dim)` -> `(batch, inputs, outputs)`."""
-        batch, _, outputs, dim = self._sizes
+        batch, _, outputs, dim = self.sizes
         check_shape("The capsules for agreement", capsules, (batch, outputs, dim), "batch, outputs, dim")
         return join([level.agreement(widen(capsules)) for level in self._levels], 1)
 
@@ -151,6 +153,6 @@ class Votes:
         starts = [add([0, *sizes[:index]]) for index in range(len(sizes))]
         return [x[(*[slice(None)] * axis, slice(start, start + size))] for start, size in zip(starts, sizes)]
 
-    def _dynamic_routing(self, iterations: int, squash: squashes.Squash) -> Tensor:
+    def dynamic_routing(self, iterations: int, squash: squashes.Squash) -> Tensor:
         """Dynamic routing's capsules by a path that keeps no couplings."""
         return dense.dynamic_routing(self._levels, self.shape.outputs, self._bias, iterations, squash)

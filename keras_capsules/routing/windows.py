@@ -47,10 +47,10 @@ class Windows:
 
     def shares(self, logits: Tensor) -> Tensor:
         """The softmax of `(batch * positions, taps * types)` over the windows that see the same input."""
-        own = ops.reshape(logits, (-1, len(self.cells), logits.shape[1] // self.taps))
-        padded = ops.pad(own, ((0, 0), (0, 1), (0, 0)), constant_values=ABSENT)
+        entries = ops.reshape(logits, (-1, len(self.cells), logits.shape[1] // self.taps))
+        padded = ops.pad(entries, ((0, 0), (0, 1), (0, 0)), constant_values=ABSENT)
         total = ops.logsumexp(ops.take(padded, self._rivals, axis=1), axis=1)
-        return ops.reshape(ops.exp(own - total), (-1, logits.shape[1]))
+        return ops.reshape(ops.exp(entries - total), (-1, logits.shape[1]))
 
 
 class WindowVotes(Votes):
@@ -70,7 +70,7 @@ class WindowVotes(Votes):
     def shares(self) -> Tensor:
         """`(batch * positions, inputs)`."""
         if self._shares is None:
-            even = ops.zeros(self._sizes[:2], "float32")
+            even = ops.zeros(self.sizes[:2], "float32")
             shares = self._windows.shares(even if self._logits is None else ops.logsumexp(self._logits, axis=-1))
             self._shares = shares if self._present is None else shares * self._present
         return self._shares

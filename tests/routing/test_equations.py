@@ -13,8 +13,13 @@ from keras import ops
 
 import keras_capsules as kc
 from keras_capsules import routing
-from keras_capsules._kernels import chunks, fourier, hardware, radial
-from keras_capsules.routing import fast, squashes
+from keras_capsules._kernels import chunks, dense, fourier, hardware, radial
+from keras_capsules._kernels.levels import Convolved
+from keras_capsules.routing import squashes
+
+
+def fast(level, routings, bias):
+    return dense.dynamic_routing([level], bias.shape[0], bias, routings, squashes.standard)
 
 
 def squash(s):
@@ -105,7 +110,7 @@ def test_layers_and_loss_equal_the_released_deepcaps_code(shared, path):
 @pytest.mark.parametrize(("inputs", "routings"), [(3, 2), (8, 3), (13, 4)])  # one chunk, whole chunks, and a padded one
 def test_dense_routing_has_the_plain_values_and_gradients(path, inputs, routings):
     assert_same(
-        lambda u, w, b: fast.dense_routing([(u, w)], routings, b),
+        lambda u, w, b: fast(dense.level(u, w, None), routings, b),
         lambda u, w, b: routing.route(routing.dense_votes(u, w), routings, b)[0],
         normal(inputs, (2, inputs, 5), (inputs, 5, 6, 7), (6, 7)),
     )
@@ -114,7 +119,7 @@ def test_dense_routing_has_the_plain_values_and_gradients(path, inputs, routings
 def test_shared_routing_has_the_plain_values_and_gradients():
     scale = np.array([0.2, 0.5], "float32")[:, None, None]
     assert_same(
-        lambda u, w, b: fast.shared_routing([(u, w)], 3, b, ops.array(scale)),
+        lambda u, w, b: fast(dense.shared_level(u, w, ops.array(scale), None), 3, b),
         lambda u, w, b: routing.route(routing.shared_votes(u, w), 3, b, ops.array(scale))[0],
         normal(0, (2, 5, 3, 4), (3, 4, 6, 7), (6, 7)),
     )
@@ -127,7 +132,12 @@ def test_conv_routing_has_the_plain_values_and_gradients(strides, padding, posit
         return ops.reshape(capsules, (2, positions, 7, 8))
 
     arrays = normal(0, (2, 5, 6, 3, 4), (3, 2, 4, 7, 8), (7, 8))
-    assert_same(lambda x, w, b: fast.conv_routing(x, w, strides, padding, 3, b), plain, arrays)
+
+    def quick(x, w, b):
+        level = Convolved(x, w, strides, padding)
+        return ops.reshape(fast(level, 3, ops.tile(b, (level.positions, 1))), (-1, level.positions, *b.shape))
+
+    assert_same(quick, plain, arrays)
 
 
 @needs_tensorflow
@@ -182,7 +192,13 @@ def test_couplings_sum_to_one_and_ignore_the_order_of_inputs(seed, routings):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(
-    "function", [routing.squash, squashes.exponential, routing.length, lambda s: fast.squash(s, training=True)]
+    "function",
+    [
+        routing.squash,
+        squashes.exponential,
+        routing.length,
+        lambda s: squashes.apply(squashes.standard, s, training=True),
+    ],
 )
 def test_squash_and_length_are_finite_at_the_extremes(dtype, function):
     s = np.array([0, 1e-20, 1e4], "float32")[:, None] * np.ones(8, "float32")
@@ -205,3 +221,18 @@ def test_margin_loss_of_multi_hot_labels():
     assert float(loss(np.array([[1, 1, 0]]), np.array([[0.95, 0.7, 0.3]]))) == pytest.approx(0.04 + 0.02)
     with pytest.raises(ValueError, match=r"\(batch, 3\)"):
         loss(np.ones((1, 2)), np.ones((1, 3)))
+
+
+LOSSES = [kc.losses.MarginLoss, kc.losses.SpreadLoss, kc.losses.LengthCrossEntropy, kc.losses.ProbabilityCrossEntropy]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_label_out_of_range_makes_the_loss_nan(loss):
+    scores = np.full((2, 3), 1 / 3, "float32")
+    for labels in ([0, 3], [-1, 1], [0.5, 1], [[0], [7]], [[0, 2, 0], [1, 0, 0]], [[0, 1, -1], [1, 0, 0]]):
+        assert np.isnan(numpy(loss()(np.array(labels), scores)))
+    assert np.isnan(numpy(loss()(np.array([1, 2]), scores[:, :1])))
+    assert np.isfinite(numpy(loss()(np.array([0, 2]), scores)))
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, "softmax")])
+    model.compile("sgd", loss())
+    assert np.isnan(model.fit(scores, np.array([1, 3]), verbose=0).history["loss"][0])
