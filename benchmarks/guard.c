@@ -44,19 +44,19 @@ static void check_block(Block *block) {
 }
 
 int posix_memalign(void **result, size_t alignment, size_t size) {
-    /* The block starts on the second page. An alignment above a page's is only ever asked for speed. */
-    size_t mapped = round_up(size, PAGE) + 3 * PAGE;
+    /* The block starts on the second page, as badly aligned as it may be: oneDNN rounds addresses up inside its
+       scratch memory, and what that leaves over would hide a fault. More than a page is only asked for speed. */
+    size_t mapped = round_up(size, PAGE) + 4 * PAGE;
     pthread_mutex_lock(&lock);
     if (!region) region = mmap(NULL, SPAN, PROT_READ, FLAGS, -1, 0);
     Block *block = (Block *)(region + used);
     used += mapped + GAP;
     int failed = mprotect(block, mapped, PROT_READ | PROT_WRITE);
     if (!failed) {
-        *block = (Block){&live, live.next, size, mapped, (unsigned char *)block + PAGE};
+        *block = (Block){&live, live.next, size, mapped, (unsigned char *)block + PAGE + alignment % PAGE};
         block->next->previous = block;
         live.next = block;
-        memset(block + 1, PATTERN, PAGE - sizeof(Block));
-        memset(block->data + size, PATTERN, mapped - PAGE - size);
+        memset(block + 1, PATTERN, mapped - sizeof(Block));
         *result = block->data;
     }
     pthread_mutex_unlock(&lock);
@@ -65,7 +65,7 @@ int posix_memalign(void **result, size_t alignment, size_t size) {
 
 void free(void *pointer) {
     if (!region || (uintptr_t)pointer - (uintptr_t)region >= SPAN) return __libc_free(pointer);
-    Block *block = (Block *)((unsigned char *)pointer - PAGE);
+    Block *block = (Block *)((uintptr_t)pointer / PAGE * PAGE - PAGE);
     pthread_mutex_lock(&lock);
     check_block(block);
     block->previous->next = block->next;

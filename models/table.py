@@ -29,7 +29,9 @@ ARCHITECTURES = {
     ),
     "cnn": Architecture("cnn", "CNN", SIZE, "cross_entropy", score_kind="probabilities", takes_multi_label=True),
     "capsnext": Architecture("capsnext", "CapsNeXt", loss="cross_entropy"),
-    "rot_capsnet": Architecture("rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy", prepare="pad"),
+    "rot_capsnet": Architecture(
+        "rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy", prepare="pad"
+    ),
     "efficient_capsnet": Architecture("efficient_capsnet", "EfficientCapsNet", smallest=11),
     "matrix_capsnet": Architecture("matrix_capsnet", "MatrixCapsNet", loss="spread", smallest=13),
 }
