@@ -9,7 +9,6 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from keras_capsules.data import survey
 from keras_capsules.data.listing import is_image
 
 
@@ -33,12 +32,12 @@ def build(root, paths, texts=None):
 
 def told(data):
     """Each split's labels in order, as in `train: cat cat dog; test: cat+dog`."""
-    names = np.array(survey.names_of(data))
+    names = np.array(data.labels)
     labels = {
         name: ["+".join(names[row > 0]) if row.ndim else names[row] for row in split.labels]
-        for name, split in survey.splits_of(data).items()
+        for name, split in data.splits.items()
     }
-    return "; ".join(f"{name}: {' '.join(own)}" for name, own in labels.items())
+    return "; ".join(f"{name}: {' '.join(each)}" for name, each in labels.items())
 
 
 def cells(items):

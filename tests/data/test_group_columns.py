@@ -144,3 +144,9 @@ def test_a_name_that_two_class_folders_have_gives_no_group(tmp_path):
     with pytest.raises(ValueError, match="line 2: '0.png' could be.*--group-column none"):
         read(tmp_path)
     assert read(tmp_path, needs_groups=False).parts["train"].groups is None
+
+
+def test_parquet_beside_class_folders_gives_them_groups(tmp_path):
+    build(tmp_path, "cat/0.png dog/1.png broken.parquet")
+    pq.write_table(pa.table({"image_id": [1, 0], "patient_id": [7, 8]}), tmp_path / "metadata.parquet")
+    assert labels_and_groups(read(tmp_path)) == (["cat", "dog"], ["8", "7"])

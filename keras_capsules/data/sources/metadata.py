@@ -1,23 +1,34 @@
 """Groups for images whose classes come from their paths, from a table of information beside them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
-from keras_capsules.data.sources import file_table, rows, tables
+from keras_capsules.data.listing import contents
+from keras_capsules.data.sources import file_table, parquet, rows, tables
 from keras_capsules.data.sources.groups import GroupReader
 from keras_capsules.data.sources.raw_data import Label, RawData
 from keras_capsules.data.sources.readings import Request
 
 
-def _has_groups(path: Path, split: str, reader: GroupReader, request: Request) -> bool:
-    try:
-        table = tables.sheet_of(path, split, request.trial(), head=True).table
-    except DataError:  # any text file may lie beside the images
-        return False
-    return any(map(reader.might_read, table.header)) and not rows.holds_pixels(table)
+def _sheets(folder: Path, reader: GroupReader, request: Request) -> Iterator[rows.Sheet]:
+    """The tables that have a column of groups. Any other file may lie beside the images, whole or not."""
+    for split, path in (item for files in tables.sets_in(folder).values() for item in files.items()):
+        try:
+            head = tables.sheet_of(path, split, request.trial(), head=True).table
+        except DataError:
+            continue
+        if any(map(reader.might_read, head.header)) and not rows.holds_pixels(head):
+            yield tables.sheet_of(path, split, request)
+    for path in (folder / name for name in contents(folder)[1] if name.lower().endswith(parquet.SUFFIXES)):
+        try:
+            header = parquet.column_names(path)
+        except DataError:
+            continue
+        if any(map(reader.might_read, header)) and (sheet := parquet.sheet_of(path, "train", request.trial())):
+            yield sheet
 
 
 def _groups(sheet: rows.Sheet, labels: Mapping[str, Label], reader: GroupReader, request: Request) -> dict[str, str]:
@@ -46,21 +57,17 @@ def _groups(sheet: rows.Sheet, labels: Mapping[str, Label], reader: GroupReader,
 
 def add_groups(data: RawData, folder: Path, request: Request) -> None:
     """Fills the groups of `data`, whose images lie in or below `folder`."""
-    reader, groups = GroupReader(request), dict[str, str]()
-    paths = [(split, path) for files in tables.sets_in(folder).values() for split, path in files.items()]
-    if not (paths := [(split, path) for split, path in paths if _has_groups(path, split, reader, request)]):
-        return
-    labels, used = data.labels_by_file(), []
+    reader, groups, used = GroupReader(request), dict[str, str](), []
     try:
-        for split, path in paths:
-            if new := _groups(tables.sheet_of(path, split, request), labels, reader, request):
+        for sheet in _sheets(folder, reader, request):
+            if new := _groups(sheet, data.labels_by_file(), reader, request):
                 groups = new | groups
-                used.append(path.relative_to(folder))
+                used.append(sheet.table.path.relative_to(folder))
     except DataError:
         if request.needs_groups or reader.asked:
             raise
         return
-    for part in data.parts.values():
+    for part in data.parts.values() if used else ():
         of_part = [groups.get(os.path.normpath(file), "") for file in part.files]
         part.groups = of_part if any(of_part) else None
     if used:

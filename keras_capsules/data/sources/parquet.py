@@ -78,8 +78,14 @@ def _cells(column: "pa.ChunkedArray") -> list[str]:
     return [spelled.setdefault(cell, cell) for cell in map(as_cell, column.to_pylist())]
 
 
-def _sheet(path: Path, split: str, request: Request) -> rows.Sheet | None:
+def column_names(path: Path) -> list[str]:
     with _opened(path) as file:
+        return file.schema_arrow.names
+
+
+def sheet_of(path: Path, split: str, request: Request, shard_count: int = 1) -> rows.Sheet | None:
+    with _opened(path) as file:
+        parquet_size.check(path, shard_count)
         schema = file.schema_arrow
         embedded = [field.name for field in schema if _holds_files(field.type)]
         header = [name for name in schema.names if name not in embedded and not name.startswith("__index_level")]
@@ -118,10 +124,7 @@ def _read(files: Sequence[Path], is_folder: bool, request: Request) -> RawData:
     request.leave_out("no train, validation or test split", [path for path in files if not splits[path]])
     if is_folder:
         shards.check_complete([path for path in files if splits[path]], request)
-    for path in filter(splits.get, files):
-        with _opened(path):
-            parquet_size.check(path, len(files))
-    sheets = (_sheet(path, split, request) for split in SPLITS for path in files if splits[path] == split)
+    sheets = (sheet_of(path, split, request, len(files)) for split in SPLITS for path in files if splits[path] == split)
     return rows.read(filter(None, sheets), "Parquet", request)
 
 

@@ -1,22 +1,25 @@
 """The size to which a Parquet file unpacks.
 
-Arrow allocates what each page's header asks for, whatever the footer says, and does not show those headers. So they
-are read here, in Thrift's compact encoding, with the field numbers of parquet.thrift.
+Arrow allocates what each page's header asks for, whatever the footer says. It does not show those headers, and ends
+the process when asked about a damaged column of the footer. So both are read here, in Thrift's compact encoding, with
+the field numbers of parquet.thrift.
 """
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from keras_capsules.data.sources import limits
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
 VALUE_BYTES = 16  # what a value counts for beside its text
+_BYTE, _STRUCT = 3, 12  # among Thrift's types
+_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3  # the kinds of page
 _BY_DICTIONARY, _BY_PREFIX = (2, 8), 7  # the encodings in which a short value stands for a long one
 
 
@@ -36,32 +39,43 @@ def _varint(file: IO[bytes]) -> int:
     return value
 
 
-def _integers(file: IO[bytes], inside: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], int]]:
-    """The integers of a struct, each with the field numbers that lead to it. None of a page's is negative."""
-    field = 0
-    while byte := file.read(1)[0]:
-        field = field + (byte >> 4) if byte >> 4 else _varint(file) >> 1
-        if (kind := byte & 0xF) in (4, 5, 6):
-            yield (*inside, field), _varint(file) >> 1
-        elif kind == 8:  # bytes
-            file.seek(_varint(file), 1)
-        elif kind == 12:
-            yield from _integers(file, (*inside, field))
-        elif kind not in (1, 2):  # true and false
-            raise ValueError("a page's header is damaged")
+def _value(file: IO[bytes], kind: int) -> Any:
+    """An integer, a list, or a struct as a dictionary by field number. Other values are skipped."""
+    if kind in (4, 5, 6):
+        return (number := _varint(file)) >> 1 ^ -(number & 1)
+    if kind in (9, 10):
+        count, kind = divmod(file.read(1)[0], 16)
+        return [_value(file, max(kind, _BYTE)) for _ in range(count if count < 15 else min(_varint(file), 10**6))]
+    if kind == _STRUCT:
+        fields, field = {}, 0
+        while byte := file.read(1)[0]:
+            field = field + (byte >> 4) if byte >> 4 else _value(file, 4)
+            fields[field] = _value(file, byte & 0xF)
+        return fields
+    skipped = _varint(file) if kind == 8 else {1: 0, 2: 0, _BYTE: 1, 7: 8}[kind]  # bytes; true, false, byte, double
+    if file.seek(skipped, os.SEEK_CUR) > os.fstat(file.fileno()).st_size:
+        raise EOFError("a header is cut short")
+    return None
 
 
-def _pages(file: IO[bytes], chunk: "pq.ColumnChunkMetaData") -> Iterator[_Page]:
-    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-    file.seek(start)
-    count = 0
-    while count < chunk.num_values and file.tell() < start + chunk.total_compressed_size:
-        header = dict(_integers(file))
-        file.seek(header[3,], 1)
-        values = max(header.get((kind, 1), 0) for kind in (5, 7, 8))  # a data page, a dictionary, a newer data page
-        encoding = header.get((8, 4) if header[1,] == 3 else (5, 2))
-        count += values * (header[1,] in (0, 3))
-        yield _Page(header[2,], values, encoding)
+def _footer(file: IO[bytes]) -> dict[int, Any]:
+    file.seek(-8, os.SEEK_END)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+    return _value(file, _STRUCT)
+
+
+def _pages(file: IO[bytes], chunk: dict[int, Any]) -> Iterator[_Page]:
+    values_left, stored, first_data, dictionary = chunk[5], chunk[7], chunk[9], chunk.get(11, 0)
+    start = file.seek(dictionary if 0 < dictionary < first_data else first_data)
+    while values_left > 0 and file.tell() < start + stored:
+        header = _value(file, _STRUCT)
+        kind, size, stored_size = header[1], header[2], header[3]
+        details = header.get({_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}.get(kind), {})
+        if min(size, stored_size, count := details.get(1, 0)) < 0:
+            raise ValueError("a page has a negative size")
+        file.seek(stored_size, os.SEEK_CUR)
+        values_left -= count * (kind != _DICTIONARY)
+        yield _Page(size, count, details.get({_DATA: 2, _DATA_V2: 4}.get(kind)))
 
 
 def _expanded(values: "pa.Array") -> int:
@@ -86,10 +100,10 @@ def _sizes(file: IO[bytes]) -> Iterator[int]:
     metadata, columns = plain.metadata, list(plain.schema)
     texts = [column.path for column in columns if column.physical_type == "BYTE_ARRAY"]
     encoded = pq.ParquetFile(file, metadata=metadata, read_dictionary=texts, pre_buffer=False)
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    yield max(metadata.num_rows, sum(abs(group.num_rows) for group in groups)) * limits.ROW_BYTES
-    for (index, group), (place, column) in itertools.product(enumerate(groups), enumerate(columns)):
-        pages = list(_pages(file, group.column(place)))
+    groups = [(group[1], group[3]) for group in _footer(file)[4]]  # the column chunks and the number of rows
+    yield max(metadata.num_rows, sum(abs(rows) for _, rows in groups)) * limits.ROW_BYTES
+    for (index, (chunks, _)), (place, column) in itertools.product(enumerate(groups), enumerate(columns)):
+        pages = list(_pages(file, chunks[place][3]))
         yield sum(page.size + page.count * (VALUE_BYTES + max(0, column.length)) for page in pages)
         if column.physical_type != "BYTE_ARRAY":
             continue

@@ -131,7 +131,7 @@ class _Reader:
         whole = Part(pictures, names, row_groups)
         masks = {split: wanted & (np.array(splits) == split) for split in SPLITS}
         parts = {split: whole.take(mask) for split, mask in masks.items() if mask.any()}
-        return parts, sheet.names.get(table.header[label[0]])
+        return parts, sheet.names.get(table.header[label[0]]) if len(label) == 1 else None
 
 
 def _once_each(table: Table, files: list[str], values: list[tuple[object, ...]]) -> np.ndarray:

@@ -28,6 +28,7 @@ from keras_capsules.data.sources.cells import (
 )
 from keras_capsules.data.sources.columns import FILE_NAMES, LABEL_NAMES
 from keras_capsules.data.sources.file_table import Finder
+from keras_capsules.data.sources.groups import unit_of
 from keras_capsules.data.sources.raw_data import Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.sources.split_names import sets_of, split_in
@@ -66,12 +67,13 @@ def _header_row(top: list[list[str]], finder: Finder, request: Request) -> tuple
 
 
 def _json_lines(path: Path) -> Table:
-    lines = {n: line for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()}
+    lines = {n: line for n, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1) if line.strip()}
     values = [parse_json(line, f"{path}, line {n},") for n, line in lines.items()]
     records = [value for value in values if isinstance(value, dict) and value]
     if not records or len(records) < len(values):
         raise DataError(f"{path} must hold a JSON object on each line, with a file name and a label.")
     header = list(dict.fromkeys(key for record in records[:HEAD] for key in record))
+    header += sorted(filter(unit_of, {key for record in records for key in record} - set(header)))  # may start late
     cells = np.array([[as_cell(record.get(key)) for key in header] for record in records], object)
     return Table(path, header, cells, np.array(list(lines)))
 
