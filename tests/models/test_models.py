@@ -84,6 +84,13 @@ def test_an_output_does_not_depend_on_its_batch(name, trained):
     np.testing.assert_allclose(model.predict(x[:2], batch_size=1, verbose=0), whole[:2], atol=1e-5)
 
 
+@every_architecture
+def test_the_row_and_the_spec_agree(name, trained):
+    spec = kc.spec_of(trained[name][0])
+    assert (spec.architecture, spec.score_kind) == (name, table.ARCHITECTURES[name].score_kind)
+    assert spec.equivariant == (name == "rot_capsnet")
+
+
 def test_a_new_process_loads_and_predicts_the_same(trained):
     x, _ = patterns(4, 3)
     folder = trained["capsnet"][2].parent

@@ -24,7 +24,7 @@ CALIBRATION = {
 
 
 def described(seen=None, **changes):
-    """A model in whose spec no field has its default."""
+    """A model in whose spec no stored field has its default."""
     model = small_model(
         class_names=["a", "ক", "c"],
         value_range=(-1, 1),
@@ -43,9 +43,9 @@ def reloaded(model, folder):
     return keras.saving.load_model(folder / "m.keras", safe_mode=True)
 
 
-def test_the_example_leaves_no_field_at_its_default():
+def test_the_example_sets_every_field_that_the_graph_does_not_tell():
     spec, default = kc.spec_of(described()), kc.ModelSpec((), 0)
-    assert [field for field, value in vars(default).items() if vars(spec)[field] == value] == []
+    assert [field for field, value in vars(default).items() if vars(spec)[field] == value] == ["equivariant"]
 
 
 def test_saving_keeps_the_whole_spec(tmp_path):
