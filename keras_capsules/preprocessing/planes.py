@@ -36,6 +36,10 @@ def dilated(grey: Tensor, window: int) -> Tensor:
     return pixels[0, :, :, 0]
 
 
+def rim(plane: Tensor) -> Tensor:
+    return ops.concatenate([plane[:, 0], plane[:, -1], plane[0], plane[-1]])
+
+
 def median(values: Tensor) -> Tensor:
     values = ops.reshape(values, (-1,))
     return ops.min(ops.top_k(values, (values.shape[0] + 1) // 2)[0])

@@ -164,7 +164,7 @@ def _computed(
     """A method on tensors, from and to NumPy."""
     tensors = (ops.array(np.asarray(argument, "float32")) for argument in arguments)
     pixels = ops.convert_to_numpy(_traced(preprocessor, method)(*tensors))
-    return np.rint(pixels).astype(dtype) if dtype == np.uint8 else pixels
+    return np.floor(pixels + resizing.HALF).astype(dtype) if dtype == np.uint8 else pixels
 
 
 def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.ndarray:

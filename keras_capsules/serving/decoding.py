@@ -1,13 +1,14 @@
-"""`Preprocessor.pixels` in stock TensorFlow ops. What these would read differently from Pillow is refused."""
+"""`preprocessing/decoding.py` in stock TensorFlow ops. What these would read differently from Pillow is refused."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.preprocessing import glyphs
-from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.preprocessing import levels, transparency
+from keras_capsules.serving.preparation import AnySize
 
 MAX_PIXELS = 50_000_000
 
@@ -34,7 +35,8 @@ def _bytes(content: Tensor, start: Tensor, count: int) -> Tensor:
 
 def _value(digits: Tensor, little: Tensor) -> Tensor:
     """The unsigned number in the bytes along the last axis."""
-    powers = tf.constant([256**place for place in range(digits.shape[-1])], tf.int64)
+    powers = np.array([256**place for place in range(digits.shape[-1])], "int64")
+    # Reversed here, since Grappler's layout pass fails on a reversing slice in the graph.
     return tf.reduce_sum(digits * tf.where(little, powers, powers[::-1]), axis=-1)
 
 
@@ -48,9 +50,19 @@ def _around(content: Tensor, marker: bytes) -> tuple[Tensor, Tensor]:
     return parts[0], parts[1]
 
 
-def _on_white(rgba: Tensor) -> Tensor:
-    colour, alpha = tf.cast(rgba[..., :3], tf.int32), tf.cast(rgba[..., 3:], tf.int32)
-    return tf.cast((colour * alpha + 255 * (255 - alpha) + 127) // 255, tf.uint8)
+def _opaque(colours: Tensor, alpha: Tensor) -> Tensor:
+    """On `transparency.background`. `alpha` is from 0 to 1."""
+    is_drawn = alpha > transparency.OPAQUE * tf.reduce_max(alpha)
+    share = tf.reduce_mean(tf.cast(is_drawn, tf.float32))
+    is_light = tf.reduce_min(tf.where(is_drawn, colours, 255.0)) >= transparency.NEAR_WHITE
+    return colours * alpha + tf.where(is_light & (share > 0) & (share < transparency.OPAQUE), 0.0, 255.0) * (1 - alpha)
+
+
+def _scaled(values: Tensor, scale: levels.Levels | None) -> Tensor:
+    """`levels.scaled` for 16 bits."""
+    brightest = tf.reduce_max(values)
+    black, white = scale or (0.0, tf.where(brightest <= 255, 255.0, tf.where(brightest <= 4095, 4095.0, 65535.0)))
+    return tf.clip_by_value((values - black) * (255 / (white - black)), 0, 255)
 
 
 def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
@@ -72,27 +84,26 @@ def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
     return tf.reverse(turned, tf.where([among(3, 4, 7, 8), among(2, 3, 6, 7)])[:, 0])
 
 
-def _png(content: Tensor, levels: Sequence[float] | None) -> Tensor:
+def _png(content: Tensor, scale: levels.Levels | None) -> Tensor:
     content = _limited(content, _number(content, 16, 4), _number(content, 20, 4))
     depth, kind = _number(content, 24, 1), _number(content, 25, 1)
     see_through = tf.strings.length(_around(_around(content, b"IDAT")[0], b"tRNS")[1]) > 0
     keyed = see_through & tf.not_equal(kind, 3)
     content = _requiring(~keyed, "A PNG with one transparent colour is not read. Save it with alpha.", content)
 
-    def deep_grey() -> Tensor:
-        values = tf.cast(tf.io.decode_png(content, 1, tf.uint16), tf.float32)
-        if levels:
-            values = tf.clip_by_value((values - levels[0]) * (255 / (levels[1] - levels[0])), 0, 255)
-        else:
-            brightest = tf.reduce_max(values)
-            values *= tf.where(brightest <= 255, 1.0, tf.where(brightest <= 4095, 255 / 4095, 255 / 65535))
-        return tf.tile(tf.cast(tf.round(values), tf.uint8), (1, 1, 3))
+    def read(dtype: tf.DType, channels: int) -> Tensor:
+        values, is_deep = tf.cast(tf.io.decode_png(content, channels, dtype), tf.float32), dtype == tf.uint16
+        colours = _scaled(values[..., :3], scale) if is_deep else values[..., :3]
+        if channels == 3:
+            return colours
+        if is_deep:
+            return _opaque(colours, _scaled(values[..., 3:], None) / 255)
+        return tf.round(_opaque(colours, values[..., 3:] / 255))
 
-    def other() -> Tensor:  # asked for an alpha channel that a palette lacks, TensorFlow returns noise
-        has_alpha = see_through | (kind >= 4)
-        return tf.cond(has_alpha, lambda: _on_white(tf.io.decode_png(content, 4)), lambda: tf.io.decode_png(content, 3))
-
-    image = tf.cond(tf.equal(depth, 16) & tf.equal(kind, 0), deep_grey, other)
+    # Asked for an alpha channel that a palette lacks, TensorFlow returns noise.
+    readers = [functools.partial(read, dtype, channels) for dtype in (tf.uint8, tf.uint16) for channels in (3, 4)]
+    has_alpha = tf.cast(see_through | (kind >= 4), tf.int32)
+    image = tf.switch_case(2 * tf.cast(tf.equal(depth, 16), tf.int32) + has_alpha, readers)
     return _upright(image, _around(content, b"eXIf")[1], content)
 
 
@@ -141,31 +152,17 @@ def _gif(content: Tensor) -> Tensor:
     return tf.io.decode_gif(opaque)[0]
 
 
-def _decoded(content: Tensor, levels: Sequence[float] | None) -> Tensor:
-    """The upright RGB picture in a file."""
-    png = functools.partial(_png, levels=levels)
+def decode(content: Tensor, scale: levels.Levels | None) -> AnySize:
+    """The upright picture in a file."""
+    png = functools.partial(_png, scale=scale)
     readers: dict[bytes, Callable[..., Tensor]] = {b"\x89PNG": png, b"\xff\xd8\xff": _jpeg, b"BM": _bmp, b"GIF8": _gif}
-    known = tf.stack([tf.equal(tf.strings.substr(content, 0, len(magic)), magic) for magic in readers])
-    content = _requiring(tf.reduce_any(known), "The file is not a PNG, JPEG, BMP or GIF image.", content)
-    branches = [functools.partial(reader, content) for reader in readers.values()]
-    return tf.ensure_shape(tf.switch_case(tf.argmax(known, output_type=tf.int32), branches), (None, None, 3))
+    matches = tf.stack([tf.equal(tf.strings.substr(content, 0, len(magic)), magic) for magic in readers])
+    content = _requiring(tf.reduce_any(matches), "The file is not a PNG, JPEG, BMP or GIF image.", content)
+    branches = [lambda read=read: tf.cast(read(content), tf.float32) for read in readers.values()]
+    rgb = tf.ensure_shape(tf.switch_case(tf.argmax(matches, output_type=tf.int32), branches), (None, None, 3))
 
+    def has_fractions() -> Tensor:
+        return tf.reduce_max(tf.abs(rgb - tf.round(rgb))) >= levels.ROUNDING
 
-def pixels(content: Tensor, preprocessor: Preprocessor) -> Tensor:
-    """One file as float32 pixels from 0 to 255, in the model's shape."""
-    size, crop = (preprocessor.shape[0], preprocessor.shape[1]), preprocessor.preprocessing.crop
-    image = colours = _decoded(content, preprocessor.preprocessing.levels)
-    if preprocessor.shape[2] == 1 or crop:  # Pillow's integer luma
-        weighted = tf.reduce_sum(tf.cast(image, tf.int32) * [19595, 38470, 7471], axis=-1, keepdims=True)
-        image = (weighted + 0x8000) // 0x10000
-    result = tf.image.resize(image, size, antialias=True)
-    if crop:
-        shape, resized = tf.shape(image)[:2], result
-
-        def glyph() -> Tensor:
-            canvas = tf.image.resize(colours, (glyphs.CANVAS,) * 2, antialias=True)
-            return glyphs.fit(canvas, tf.cast(shape[1] / shape[0], tf.float32), size, crop)[..., None]
-
-        ready = tf.reduce_all(tf.equal(shape, size)) & glyphs.is_ready(resized[..., 0], crop)
-        result = tf.cond(ready, lambda: resized, glyph)
-    return tf.broadcast_to(tf.round(result), preprocessor.shape)
+    has_16_bits = matches[0] & tf.equal(_number(content, 24, 1), 16)
+    return AnySize(rgb, tf.cond(has_16_bits, has_fractions, lambda: False))

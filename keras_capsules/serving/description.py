@@ -4,47 +4,41 @@ import json
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.serving.verification import PREPARED, Answers
+from keras_capsules.serving.table import Options
+from keras_capsules.serving.verification import PADDING, Answers
 from keras_capsules.spec import spec_of
 
 NAME = "model.json"
 
 
-def _stored(directory: Path) -> dict[str, Any]:
-    if not (path := directory / NAME).exists():
-        return {"files": {}}
-    try:
-        stored = json.loads(path.read_text("utf-8-sig"))
-    except ValueError:
-        stored = None
-    if not (isinstance(stored, dict) and "class_names" in stored and isinstance(stored.get("files"), dict)):
-        raise ValueError(f"Nothing was exported: {path} is not from an export, and would be lost. Use another folder.")
-    return stored
-
-
-def of_model(model: Any, directory: Path, file: str) -> dict[str, Any]:
+def of_model(model: keras.Model, directory: Path, file: str) -> dict[str, Any]:
     """The description for `directory`, with the entries of its other files but as yet none for `file`."""
-    own = {
+    facts = {
         "class_names": spec_of(model).labels,
         "multi_label": spec_of(model).multi_label,
         "preparation": spec_of(model).preprocessing.to_dict(),
     }
-    stored = _stored(directory)
+    path = directory / NAME
+    stored = json.loads(path.read_bytes()) if path.exists() else {"files": {}}
     others = {name: entry for name, entry in stored["files"].items() if name != file and (directory / name).exists()}
-    if others and (changed := [key for key in own if stored.get(key) != own[key]]):
+    if others and (changed := [key for key in facts if stored.get(key) != facts[key]]):
         raise ValueError(
-            f"Nothing was exported: {directory / NAME} also describes {' and '.join(others)}, which differs from this "
+            f"Nothing was exported: {path} also describes {' and '.join(others)}, which differs from this "
             f"model in {' and '.join(changed)}. Use another folder, or remove that file."
         )
-    return own | {"files": others}
+    return facts | {"files": others}
 
 
-def of_file(model: Any, said: Answers, picture_size: tuple[int, ...] | None) -> dict[str, Any]:
+def of_file(model: keras.Model, outputs: Answers, options: Options) -> dict[str, Any]:
     """A file's entry, from what it answered. Shapes are those for one input."""
-    taken = Preprocessor((*picture_size, 3)) if picture_size else Preprocessor.of(model)
+    taken = Preprocessor((*options.canvas, 3)) if options.canvas else Preprocessor.of(model)
+    images = {"name": "images", "dtype": "float32", "shape": taken.shape, "value_range": taken.value_range}
     return {
-        "with_preparation": PREPARED in said,
-        "input": {"name": "images", "dtype": "float32", "shape": taken.shape, "value_range": taken.value_range},
-        "outputs": [{"name": name, "dtype": x.dtype.name, "shape": x.shape[1:]} for name, x in said.items()],
+        "with_preparation": options.canvas is not None,
+        "dynamic_batch": options.dynamic_batch,
+        "input": images | ({"padding": PADDING} if options.canvas else {}),
+        "outputs": [{"name": name, "dtype": x.dtype.name, "shape": x.shape[1:]} for name, x in outputs.items()],
     }

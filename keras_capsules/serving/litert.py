@@ -1,18 +1,18 @@
 """LiteRT, formerly TensorFlow Lite: converting to it, and running the result."""
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
-from keras_capsules.serving.verification import Answers, Run
+from keras_capsules.serving.verification import PREPARED, Answers, Run, concatenated
 
 if TYPE_CHECKING:
     from keras_capsules.serving.tracing import Graph
 
-INNER = "loop"  # starts the names of tensors outside the main graph, such as the preparation's
+PREPROCESSING = "preprocessing"  # starts the names of the tensors that are no part of the network
 
 
 def convert(graph: "Graph") -> bytes:
@@ -31,14 +31,24 @@ def convert(graph: "Graph") -> bytes:
     return _tidied(content, graph.outputs)
 
 
+def _upstream(subgraph: Any, tensors: set[int]) -> set[int]:
+    """These tensors, and all that they are computed from."""
+    for op in reversed(subgraph.operators):
+        if tensors.intersection(op.outputs):
+            tensors = tensors.union(op.inputs)
+    return tensors
+
+
 def _tidied(content: bytes, outputs: list[str]) -> bytes:
     """With the outputs in order and by their names. The converter's own names can outweigh a small model."""
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
     [signature] = model.signatureDefs
     main = model.subgraphs[signature.subgraphIndex]
+    before_network = _upstream(main, {end.tensorIndex for end in signature.outputs if end.name.decode() == PREPARED})
     for number, part in enumerate(model.subgraphs):
         for index, tensor in enumerate(part.tensors):
-            tensor.name = str(index) if part is main else f"{INNER}{number}/{index}"
+            is_network = part is main and index not in before_network
+            tensor.name = str(index) if is_network else f"{PREPROCESSING}{number}/{index}"
     signature.outputs.sort(key=lambda output: outputs.index(output.name.decode()))
     main.outputs = [output.tensorIndex for output in signature.outputs]
     for end in (*signature.inputs, *signature.outputs):
@@ -52,6 +62,8 @@ def load(content: bytes) -> Run:
     [entry], outputs = interpreter.get_input_details(), interpreter.get_output_details()
 
     def run(inputs: np.ndarray) -> Answers:
+        if len(inputs) > 1 and entry["shape_signature"][0] == 1:
+            return concatenated([run(one[None]) for one in inputs])
         if tuple(interpreter.get_input_details()[0]["shape"]) != inputs.shape:
             interpreter.resize_tensor_input(entry["index"], inputs.shape, strict=True)
             interpreter.allocate_tensors()

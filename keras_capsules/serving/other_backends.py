@@ -20,6 +20,7 @@ import numpy as np
 from keras_capsules._utils.files import temporary_space
 from keras_capsules._utils.signals import unwinding_on_sigterm
 from keras_capsules.models.copying import copy_model, foreign_objects
+from keras_capsules.serving.table import SAVED_MODEL, Options
 from keras_capsules.serving.verification import Probes
 
 _SCRIPT = "script_definitions"
@@ -38,7 +39,7 @@ def _definitions(source: str) -> str:
     return ast.unparse(ast.Module([node for node in ast.parse(source).body if defines(node)], []))
 
 
-def _home(definition: Any, folder: Path) -> tuple[str, str]:
+def _import_path(definition: Any, folder: Path) -> tuple[str, str]:
     """The module and the name under which the other process finds a user's class or function."""
     module, name = definition.__module__, definition.__qualname__
     if "<" in name or module == "__main__" and not os.path.isfile(getattr(sys.modules[module], "__file__", "")):
@@ -51,20 +52,20 @@ def _home(definition: Any, folder: Path) -> tuple[str, str]:
     return _SCRIPT if module == "__main__" else module, name
 
 
-def _handed_over(model: keras.Model, job: dict[str, Any], arrays: dict[str, Any]) -> bytes:
+def _in_subprocess(model: keras.Model, job: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
     """What `_export` makes of the job."""
     with temporary_space("the model"), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        homes = {key: _home(definition, folder) for key, definition in foreign_objects(model).items()}
+        import_paths = {key: _import_path(definition, folder) for key, definition in foreign_objects(model).items()}
         copy_model(model).save(folder / "model.keras")
-        np.savez(folder / "probes.npz", **arrays)
+        np.savez(folder / "probes.npz", allow_pickle=False, **arrays)
         command = [sys.executable, "-c", f"import {__name__} as module; module._export()"]
         paths = os.pathsep.join([name, *(path or os.getcwd() for path in sys.path)])
         environment = os.environ | {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": paths}
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with subprocess.Popen(command, env=environment, text=True, errors="replace", **pipes) as other:
             try:
-                _, errors = other.communicate(json.dumps(job | {"folder": name, "homes": homes}))
+                _, errors = other.communicate(json.dumps(job | {"folder": name, "import_paths": import_paths}))
             finally:
                 other.terminate()  # if this process is told to stop, the other removes what it has half written
         if other.returncode:
@@ -72,39 +73,39 @@ def _handed_over(model: keras.Model, job: dict[str, Any], arrays: dict[str, Any]
         return (folder / "result").read_bytes()
 
 
-def write_version(model: keras.Model, directory: Path, probes: Probes) -> Path:
+def write_version(model: keras.Model, directory: Path, options: Options, probes: Probes) -> Path:
     """`saved_model.write_version` under any backend."""
     if keras.backend.backend() != "tensorflow":
         arrays = probes.answers | {"inputs": probes.inputs, "png": probes.png}
-        return directory / _handed_over(model, {"directory": str(directory)}, arrays).decode()
+        return directory / _in_subprocess(model, {"options": options, "directory": str(directory)}, arrays).decode()
     from keras_capsules.serving import saved_model
 
-    return saved_model.write_version(model, directory, probes)
+    return saved_model.write_version(model, directory, options, probes)
 
 
-def converted(model: keras.Model, format: str, picture_size: tuple[int, ...] | None) -> bytes:
-    """`tracing.converted` under any backend."""
+def convert(model: keras.Model, options: Options) -> bytes:
+    """`tracing.convert` under any backend."""
     if keras.backend.backend() != "tensorflow":
-        return _handed_over(model, {"format": format, "picture_size": picture_size}, {})
+        return _in_subprocess(model, {"options": options}, {})
     from keras_capsules.serving import tracing
 
-    return tracing.converted(model, format, picture_size)
+    return tracing.convert(model, options)
 
 
 def _export() -> None:
     """The other process."""
     job = json.load(sys.stdin)
-    folder, own = Path(job["folder"]), {}
-    for key, (module, name) in job["homes"].items():
-        own[key] = importlib.import_module(module)
+    folder, options, custom_objects = Path(job["folder"]), Options(*job["options"]), {}
+    for key, (module, name) in job["import_paths"].items():
+        custom_objects[key] = importlib.import_module(module)
         for part in name.split("."):
-            own[key] = getattr(own[key], part)
-    model = keras.saving.load_model(folder / "model.keras", own, safe_mode=True)
+            custom_objects[key] = getattr(custom_objects[key], part)
+    model = keras.saving.load_model(folder / "model.keras", custom_objects, safe_mode=True)
     with np.load(folder / "probes.npz", allow_pickle=False) as file, unwinding_on_sigterm():
-        if "format" in job:
-            result = converted(model, job["format"], job["picture_size"] and tuple(job["picture_size"]))
+        if options.format != SAVED_MODEL:
+            result = convert(model, options)
         else:
             arrays = dict(file)
             probes = Probes(inputs=arrays.pop("inputs"), png=arrays.pop("png"), answers=arrays)
-            result = write_version(model, Path(job["directory"]), probes).name.encode()
+            result = write_version(model, Path(job["directory"]), options, probes).name.encode()
         (folder / "result").write_bytes(result)

@@ -6,30 +6,26 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from keras_capsules._kernels import convolution
 from keras_capsules._utils.types import Tensor
-from keras_capsules.models.copying import with_precision
+from keras_capsules.models.copying import inference_copy
 
 
-def _portable(stock: type) -> type:
-    class Portable(stock):  # type: ignore[misc]
+def _unfused(stock: type) -> type:
+    class Unfused(stock):  # type: ignore[misc]
         def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-            is_plain = self.groups == 1 and set(self.dilation_rate) == {1} and self.data_format == "channels_last"
-            if is_plain and self.padding != "causal":
-                return convolution.conv(inputs, kernel, self.strides, self.padding)
             maps = super().convolution_op(inputs, kernel)
             # TensorFlow would fuse this with the bias, and without oneDNN the fused kernel refuses groups.
             return tf.ensure_shape(maps, maps.shape) if self.groups > 1 else maps
 
-    return Portable
+    return Unfused
 
 
-_CONVOLUTIONS = {name: _portable(getattr(keras.layers, name)) for name in ("Conv1D", "Conv2D", "Conv3D")}
+_CONVOLUTIONS = {name: _unfused(getattr(keras.layers, name)) for name in ("Conv1D", "Conv2D", "Conv3D")}
 
 
-def portable_copy(model: keras.Model) -> keras.Model:
-    """In float32, with Keras's convolutions replaced by ones that run well with and without oneDNN."""
-    return with_precision(model, "float32", _CONVOLUTIONS)
+def portable_copy(model: keras.Model, explicit_votes: bool = False) -> keras.Model:
+    """In float32, with a graph that is the same on every machine and runs with and without oneDNN."""
+    return inference_copy(model, _CONVOLUTIONS, portable=True, explicit_votes=explicit_votes)
 
 
 @contextlib.contextmanager

@@ -7,19 +7,20 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from ai_edge_quantizer import qtyping, quantizer
-from PIL import Image
 
 from keras_capsules._utils.log import note, progress
 from keras_capsules.data import Data, Split
 from keras_capsules.data.splits import check_pixels, spread
 from keras_capsules.evaluation import metrics
-from keras_capsules.evaluation.evaluating import scored_split
+from keras_capsules.evaluation.evaluating import select
 from keras_capsules.inference import scoring
+from keras_capsules.inference.unseen import NothingUnseen
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import litert
-from keras_capsules.serving.verification import PREPARED, Answers
+from keras_capsules.serving.verification import PREPARED, Answers, concatenated, on_canvas
 from keras_capsules.spec import spec_of
 
 AGREEMENT = 0.98
@@ -29,7 +30,7 @@ MOST_PICTURES = 1000  # that are scored through the preparation
 _Op = qtyping.TFLOperationName
 _CONVOLUTIONS = (_Op.CONV_2D, _Op.DEPTHWISE_CONV_2D)
 _PRODUCTS = (_Op.FULLY_CONNECTED, _Op.BATCH_MATMUL, _Op.CONV_2D_TRANSPOSE)
-_NETWORK = f"^(?!{litert.INNER})"
+_NETWORK = f"^(?!{litert.PREPROCESSING})"
 
 Feed = Callable[[np.ndarray], np.ndarray]  # from the model's inputs to the file's
 
@@ -59,8 +60,8 @@ def _tried(content: bytes, split: Split, feed: Feed) -> _Trial:
         start = time.perf_counter()
         rows.append(run(inputs))
         seconds.append(time.perf_counter() - start)
-    said = {name: np.concatenate([row[name] for row in rows]) for name in rows[0] if name != PREPARED}
-    return _Trial(content, said, 1000 * float(np.median(seconds)))
+    answers = concatenated([{name: x for name, x in row.items() if name != PREPARED} for row in rows])
+    return _Trial(content, answers, 1000 * float(np.median(seconds)))
 
 
 def _agreement(before: Answers, after: Answers, multi_label: bool) -> dict[str, float]:
@@ -71,24 +72,25 @@ def _agreement(before: Answers, after: Answers, multi_label: bool) -> dict[str, 
 
 
 def _as_pictures(preprocessor: Preprocessor, size: tuple[int, ...]) -> Feed:
-    def feed(inputs: np.ndarray) -> np.ndarray:
-        images = (Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in preprocessor.picture(inputs))
-        return np.array([image.convert("RGB").resize((size[1], size[0])) for image in images], "float32")
-
-    return feed
+    return lambda inputs: np.stack([on_canvas(pixels, size) for pixels in preprocessor.picture(inputs)])
 
 
-def quantize(content: bytes, model: Any, data: Data, picture_size: tuple[int, ...] | None) -> tuple[bytes, Any]:
+def quantize(
+    content: bytes, model: keras.Model, data: Data, canvas: tuple[int, ...] | None
+) -> tuple[bytes, dict[str, Any]]:
     """The model in int8, and how it compares with the float one on the split that `evaluate` scores."""
-    split, scope = scored_split(model, data)
+    try:
+        split, scope, _ = select(model, data)
+    except NothingUnseen:  # agreement, which decides, needs no labels; the accuracy is marked as that of training
+        split, scope = select(model, data, include_training=True).split, "training"
     examples = data.train or data.validation or split
     examples = examples.take(np.random.default_rng(0).permutation(len(examples))[:RANGE_INPUTS])
     check_pixels(examples, spec_of(model).value_range, "The training")
     feed: Feed = np.asarray
-    if picture_size:
-        split, feed = split.take(spread(split, MOST_PICTURES)), _as_pictures(Preprocessor.of(model), picture_size)
+    if canvas:
+        split, feed = split.take(spread(split, MOST_PICTURES)), _as_pictures(Preprocessor.of(model), canvas)
     before = _tried(content, split, feed)
-    for batches in ([feed(batch) for batch in examples.batches(16)], None):
+    for batches in ([feed(one) for one in examples.batches(1)], None):
         after = _tried(_quantized(content, batches), split, feed)
         agreement = _agreement(before.answers, after.answers, spec_of(model).multi_label)
         share, what = min((share, what) for what, share in agreement.items())

@@ -4,10 +4,12 @@ import itertools
 import logging
 import shutil
 import uuid
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
@@ -15,41 +17,55 @@ from keras_capsules._kernels import convolution
 from keras_capsules._utils.types import Tensor
 from keras_capsules.inference.answers import answers
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.serving import decoding
+from keras_capsules.serving import decoding, preparation
 from keras_capsules.serving.portable import inlining_functions, portable_copy
+from keras_capsules.serving.table import Options
 from keras_capsules.serving.verification import Answers, Probes, check_answers, rows_of
 from keras_capsules.spec import spec_of
 
-Request = tuple[str, str, Any, Answers]  # a signature, its input's name and value, and the right answers
+Signature: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
-def _signatures(model: keras.Model, preprocessor: Preprocessor) -> dict[str, Any]:
-    names = spec_of(model).labels
+class Request(NamedTuple):
+    signature: str
+    input_name: str
+    value: np.ndarray | list[bytes]
+    expected: Answers
+
+
+def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
+    preprocessor, copy = Preprocessor.of(model), portable_copy(model)
 
     def answer(images: Tensor) -> dict[str, Tensor]:
-        said = answers(model, images)
-        class_id = tf.argmax(said["scores"], axis=-1)
-        label = {"class_id": class_id, "class_name": tf.gather(tf.constant(names), class_id)}
-        return {"scores": said["scores"]} | label | said
+        if for_avx2:
+            outputs = convolution.pad_single_batch(lambda batch: answers(copy, batch), images, always=True)
+        else:
+            outputs = answers(copy, images)
+        class_id = tf.argmax(outputs["scores"], axis=-1)
+        return outputs | {"class_id": class_id, "class_name": tf.gather(spec_of(model).labels, class_id)}
+
+    def answer_arrays(images: Tensor) -> dict[str, Tensor]:
+        return answer(tf.debugging.check_numerics(images, "The images must have no NaN or infinite pixels"))
+
+    def read(file: Tensor) -> Tensor:
+        return preparation.model_input(decoding.decode(file, preprocessor.preprocessing.levels), preprocessor)
 
     def answer_files(image_bytes: Tensor) -> dict[str, Tensor]:
-        spec, (low, high) = tf.TensorSpec(preprocessor.shape), preprocessor.value_range
-        pixels = tf.map_fn(
-            lambda file: decoding.pixels(file, preprocessor),
-            image_bytes,
-            fn_output_signature=spec,
-            parallel_iterations=2,
-        )
-        return answer(pixels * ((high - low) / 255) + low)
+        spec = tf.TensorSpec(preprocessor.shape)
+        return answer(tf.map_fn(read, image_bytes, fn_output_signature=spec, parallel_iterations=2))
 
-    specs: dict[str, Any] = {"serving_default": (answer, tf.TensorSpec((None, *model.input_shape[1:]), name="images"))}
+    def traced(function: Callable[..., dict[str, Tensor]], spec: tf.TensorSpec) -> Signature:
+        with inlining_functions():
+            return tf.function(function, autograph=False).get_concrete_function(spec)
+
+    images = tf.TensorSpec((None, *spec_of(model).input_shape), name="images")
+    signatures = {"serving_default": traced(answer_arrays, images)}
     if preprocessor.takes_pictures:
-        specs["serve_encoded"] = (answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
-    with inlining_functions(), convolution.detours(True):
-        return {name: tf.function(f, autograph=False).get_concrete_function(spec) for name, (f, spec) in specs.items()}
+        signatures["serve_encoded"] = traced(answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
+    return signatures
 
 
-def _check_ops(signature: Any) -> None:
+def _check_ops(signature: Signature) -> None:
     graph = signature.graph.as_graph_def()
     for node in itertools.chain(graph.node, *(function.node_def for function in graph.library.function)):
         compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
@@ -59,12 +75,12 @@ def _check_ops(signature: Any) -> None:
 
 def _requests(probes: Probes) -> list[Request]:
     """Inputs for the check and for the server's warm-up."""
-    requests: list[Request] = [
-        ("serving_default", "images", probes.inputs[:n], rows_of(probes.answers, slice(n))) for n in (1, 2)
+    requests = [
+        Request("serving_default", "images", probes.inputs[:n], rows_of(probes.answers, slice(n))) for n in (1, 2)
     ]
     if probes.png.size:
         requests.append(
-            ("serve_encoded", "image_bytes", [probes.png.tobytes()], rows_of(probes.answers, slice(2, None)))
+            Request("serve_encoded", "image_bytes", [probes.png.tobytes()], rows_of(probes.answers, slice(2, None)))
         )
     return requests
 
@@ -80,17 +96,23 @@ def _write_warmup(folder: Path, name: str, requests: list[Request]) -> None:
             writer.write(log.SerializeToString())
 
 
-def _verify(folder: Path, requests: list[Request]) -> None:
+def _load(folder: Path) -> tf.Module:
     logger = logging.getLogger("absl")  # it remarks on gradients, which a server does not take
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        loaded = tf.saved_model.load(str(folder))
+        return tf.saved_model.load(str(folder))
     finally:
         logger.setLevel(level)
-    for signature, key, value, expected in requests:
-        said = loaded.signatures[signature](**{key: tf.constant(value)})
-        check_answers(signature, {name: value.numpy() for name, value in said.items()}, expected)
+
+
+def _verify(folder: Path, requests: list[Request]) -> None:
+    """On the CPU, where the expected answers come from. A GPU multiplies float32 with 10 bits (TF32)."""
+    with tf.device("/CPU:0"):
+        loaded = _load(folder)
+        for signature, key, value, expected in requests:
+            outputs = loaded.signatures[signature](**{key: tf.constant(value)})
+            check_answers(signature, {name: value.numpy() for name, value in outputs.items()}, expected)
 
 
 def _publish(partial: Path) -> Path:
@@ -104,11 +126,8 @@ def _publish(partial: Path) -> Path:
                 raise
 
 
-def write_version(model: keras.Model, directory: Path, probes: Probes) -> Path:
-    if directory.is_file() or (directory / "saved_model.pb").exists():
-        raise ValueError(f"{directory} must be the folder that holds the numbered versions.")
-    preprocessor = Preprocessor.of(model)
-    signatures = _signatures(portable_copy(model), preprocessor)
+def write_version(model: keras.Model, directory: Path, options: Options, probes: Probes) -> Path:
+    signatures = _signatures(model, options.for_avx2)
     for signature in signatures.values():
         _check_ops(signature)
     module = tf.Module()
@@ -119,8 +138,8 @@ def write_version(model: keras.Model, directory: Path, probes: Probes) -> Path:
     directory.mkdir(parents=True, exist_ok=True)
     partial = directory / f"partial-{uuid.uuid4().hex}"  # the server skips names that are not numbers
     try:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(partial), signatures, options)
+        save_options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(partial), signatures, save_options)
         _write_warmup(partial, directory.resolve().name, requests)
         _verify(partial, requests)
         return _publish(partial)

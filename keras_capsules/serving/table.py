@@ -11,6 +11,15 @@ class Format(NamedTuple):
     modules: tuple[str, ...]  # those that the extra installs
 
 
+class Options(NamedTuple):
+    """What `export` has decided about the graph."""
+
+    format: str
+    canvas: tuple[int, ...] | None = None  # the height and width of the input, if the graph holds the preprocessing
+    dynamic_batch: bool = True
+    for_avx2: bool = False
+
+
 SAVED_MODEL = "saved_model"  # a folder of versions, and so not in the table
 FORMATS = {
     "litert": Format("model.tflite", "LiteRT", ("ai_edge_litert", "ai_edge_quantizer")),

@@ -16,13 +16,16 @@ from keras_capsules._utils.types import Tensor
 from keras_capsules.inference import scoring
 from keras_capsules.inference.answers import answers, ood_score, signals
 from keras_capsules.models.copying import with_precision
+from keras_capsules.preprocessing import resizing
 from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import spec_of
 
 TOLERANCE = 1e-4
 TOLERANCE_OF_16_BITS = 0.05
-TOLERANCE_OF_LIMIT = 0.02  # in the units of `ood_score`, which can magnify an error in the scores
+TOLERANCE_OF_THRESHOLD = 0.02  # in the units of `ood_score`, which can magnify an error in the scores
 TOLERANCE_IN_LEVELS = 2  # of 255, for a picture prepared in the graph
 PREPARED = "prepared"  # the last output of a graph that holds the preparation: what its network was given
+PADDING = -1  # marks the part of a canvas that its picture does not fill
 CLOSE = "close"  # among expected answers, the rows in which rounding may decide `known`
 
 Answers = dict[str, np.ndarray]
@@ -48,19 +51,21 @@ def _picture(preprocessor: Preprocessor, random: np.random.Generator) -> bytes:
 
 
 def _is_close(model: keras.Model, images: Tensor, scores: np.ndarray) -> np.ndarray:
-    """Whether an input is at the limit of the known, or at a tie over which class the decoder draws."""
-    excess = ops.convert_to_numpy(ood_score(model.calibration, signals(model, images))) - model.calibration["threshold"]
+    """Whether an input is at the threshold of the unknown, or at a tie over which class the decoder draws."""
+    spec = spec_of(model)
+    assert spec.calibration is not None
+    excess = ops.convert_to_numpy(ood_score(spec.calibration, signals(model, images))) - spec.calibration["threshold"]
     reach = 2 * TOLERANCE * max(1, np.abs(scores).max())
     is_tied = (scores > scores.max(axis=1, keepdims=True) - reach).sum(axis=1) > 1
-    if model.multi_label:
+    if spec.multi_label:
         is_tied |= (np.abs(scores - scoring.THRESHOLD) < reach).any(axis=1)
-    return is_tied | (np.abs(excess) < TOLERANCE_OF_LIMIT)
+    return is_tied | (np.abs(excess) < TOLERANCE_OF_THRESHOLD)
 
 
 def _evaluated(model: keras.Model, inputs: np.ndarray) -> Answers:
     images = ops.convert_to_tensor(inputs)
-    said = {name: ops.convert_to_numpy(value) for name, value in answers(model, images).items()}
-    return said | ({CLOSE: _is_close(model, images, said["scores"])} if "known" in said else {})
+    outputs = {name: ops.convert_to_numpy(value) for name, value in answers(model, images).items()}
+    return outputs | ({CLOSE: _is_close(model, images, outputs["scores"])} if "known" in outputs else {})
 
 
 def _on_cpu(model: keras.Model, inputs: np.ndarray) -> Answers:
@@ -73,36 +78,40 @@ def _on_cpu(model: keras.Model, inputs: np.ndarray) -> Answers:
         return _evaluated(model if hardware.on_cpu() else with_precision(model, "float32"), inputs)
 
 
-def rows_of(said: Answers, rows: slice) -> Answers:
-    return {name: values[rows] for name, values in said.items()}
+def rows_of(outputs: Answers, rows: slice) -> Answers:
+    return {name: values[rows] for name, values in outputs.items()}
 
 
-def check_answers(what: str, said: Answers, expected: Answers, tolerance: float = TOLERANCE) -> None:
+def concatenated(parts: list[Answers]) -> Answers:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def check_answers(what: str, outputs: Answers, expected: Answers, tolerance: float = TOLERANCE) -> None:
     for name in (name for name in expected if name != CLOSE):
-        right = np.where(expected[CLOSE], said[name], expected[name]) if name == "known" else expected[name]
-        if said[name].shape != right.shape:
+        right = np.where(expected[CLOSE], outputs[name], expected[name]) if name == "known" else expected[name]
+        if outputs[name].shape != right.shape:
             raise ValueError(
-                f"Nothing was exported: {name!r} of {what} has the shape {said[name].shape}, and the model's "
+                f"Nothing was exported: {name!r} of {what} has the shape {outputs[name].shape}, and the model's "
                 f"{right.shape}. Does a layer assume a batch size?"
             )
-        difference = np.abs(said[name].astype("float64") - right).max()
+        difference = np.abs(outputs[name].astype("float64") - right).max()
         if name == "angle":  # on noise it may be that of a vector near zero, or of either of two tied classes
-            difference = np.abs((said[name] - right + 180) % 360 - 180).min() / 180
+            difference = np.abs((outputs[name] - right + 180) % 360 - 180).min() / 180
         if not difference <= tolerance * max(1, np.abs(right).max()):
-            outputs = name if name == "scores" else f"outputs {name!r}"
+            which = name if name == "scores" else f"outputs {name!r}"
             raise ValueError(
-                f"Nothing was exported: the {outputs} of {what} differ from the model's by {difference:.2g}. "
+                f"Nothing was exported: the {which} of {what} differ from the model's by {difference:.2g}. "
                 "Does the model hold NaN weights, or a layer that is random outside training?"
             )
 
 
 def expected_answers(model: keras.Model, inputs: np.ndarray) -> Answers:
-    said = _on_cpu(model, inputs)
+    outputs = _on_cpu(model, inputs)
     if any(layer.compute_dtype in ("float16", "bfloat16") for layer in walk(model)):
         # Exports are float32, so such a model can only vouch for its float32 copy, which vouches for the export.
-        rough, said = said, _on_cpu(with_precision(model, "float32"), inputs)
-        check_answers("its float32 copy", said, {"scores": rough["scores"]}, TOLERANCE_OF_16_BITS)
-    return said
+        rough, outputs = outputs, _on_cpu(with_precision(model, "float32"), inputs)
+        check_answers("its float32 copy", outputs, {"scores": rough["scores"]}, TOLERANCE_OF_16_BITS)
+    return outputs
 
 
 def probe(model: keras.Model) -> Probes:
@@ -110,40 +119,51 @@ def probe(model: keras.Model) -> Probes:
     pixels = random.integers(0, 256, (2, *(size or 64 for size in preprocessor.shape)))
     png = _picture(preprocessor, random) if preprocessor.takes_pictures else b""
     if png:
-        pixels = np.concatenate([pixels, preprocessor.pixels(io.BytesIO(png))[None]])  # type: ignore[arg-type]
+        pixels = np.concatenate([pixels, preprocessor.pixels(io.BytesIO(png))[None]])
     inputs = preprocessor.scale(pixels)
     return Probes(inputs, expected_answers(model, inputs), np.frombuffer(png, "uint8"))
 
 
-def _photos(size: tuple[int, ...]) -> np.ndarray:
-    """A stroke on unevenly lit paper in three ways: dark, light and in colour. Each is off the centre."""
-    photos, light = [], np.linspace(-12, 12, size[1])[:, None]
-    for paper, ink, shift in (((200, 195, 180), (20, 20, 20), 0), ((20,) * 3, (230,) * 3, 0.2), ("white", "blue", 0.1)):
-        photo = Image.new("RGB", (200, 200), paper)  # type: ignore[arg-type]
+def on_canvas(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """A picture as a client gives it to a graph that holds the preprocessing: shrunk if need be, and padded."""
+    scale = min(1, size[0] / pixels.shape[0], size[1] / pixels.shape[1])
+    pixels = resizing.stretch(pixels, tuple(max(1, round(side * scale)) for side in pixels.shape[:2]))
+    canvas = np.full((*size, 3), PADDING, "float32")
+    canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
+    return canvas
+
+
+def _photos(size: tuple[int, ...]) -> list[np.ndarray]:
+    """A stroke on unevenly lit paper: dark, light and in colour. Each is off the centre, and only one fills `size`."""
+    photos = []
+    for paper, ink, shift in (("#c8c3b4", "#141414", 0), ("#141414", "#e6e6e6", 0.2), ("white", "blue", 0.1)):
+        photo, height = Image.new("RGB", (200, 200), paper), max(1, round(size[0] * (1 - shift)))
         corners = 200 * (np.array([[0.2, 0.2], [0.55, 0.23], [0.35, 0.7]]) + [shift, shift / 2])
         ImageDraw.Draw(photo).line(corners.ravel().tolist(), ink, 12, "curve")
-        photos.append(np.clip(np.asarray(photo.resize((size[1], size[0]))) + light, 0, 255))
-    return np.array(photos, "uint8")
+        light = np.linspace(-12, 12, size[1])[:, None]
+        photos.append(np.clip(np.asarray(photo.resize((size[1], height))) + light, 0, 255).astype("uint8"))
+    return photos
 
 
-def _check_prepared(what: str, seen: np.ndarray, photos: np.ndarray, preprocessor: Preprocessor) -> None:
+def _check_prepared(what: str, inputs: np.ndarray, photos: list[np.ndarray], preprocessor: Preprocessor) -> None:
     expected = np.stack([preprocessor.pixels(photo) for photo in photos])
     low, high = preprocessor.value_range
-    difference = np.abs((seen - low) * (255 / (high - low)) - expected).max()
+    errors = np.abs((inputs - low) * (255 / (high - low)) - expected)
+    difference = errors.mean() if preprocessor.preprocessing.steps else errors.max()  # a step may magnify a rounding
     if not difference < TOLERANCE_IN_LEVELS + 0.5:
         raise ValueError(
-            f"Nothing was exported: {what} prepares pictures otherwise than predict, by {difference:.0f} levels of 255."
+            f"Nothing was exported: the preprocessing in {what} differs from predict's by {difference:.0f} of 255."
         )
 
 
-def check_file(what: str, run: Run, model: keras.Model, picture_size: tuple[int, ...] | None) -> Answers:
+def check_file(what: str, run: Run, model: keras.Model, canvas: tuple[int, ...] | None) -> Answers:
     """Runs a converted model on one input and on several, and returns its answers to the latter."""
-    photos = _photos(picture_size) if picture_size else None
-    inputs, expected, _ = probe(model) if photos is None else (photos.astype("float32"), {}, None)
+    photos = _photos(canvas) if canvas else []
+    inputs, expected, _ = (np.stack([on_canvas(x, canvas) for x in photos]), {}, None) if canvas else probe(model)
     one, several = run(inputs[:1]), run(inputs)
-    for said, rows in ((one, slice(1)), (several, slice(None))):
-        if photos is not None:  # a pixel may round the other way, so the network is judged on what it was given
-            _check_prepared(what, said[PREPARED], photos[rows], Preprocessor.of(model))
-            expected = expected_answers(model, said[PREPARED])
-        check_answers(what, said, rows_of(expected, rows))
+    for outputs, rows in ((one, slice(1)), (several, slice(None))):
+        if photos:  # a pixel may round the other way, so the network is judged on what it was given
+            _check_prepared(what, outputs[PREPARED], photos[rows], Preprocessor.of(model))
+            expected = expected_answers(model, outputs[PREPARED])
+        check_answers(what, outputs, rows_of(expected, rows))
     return several

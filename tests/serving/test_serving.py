@@ -1,6 +1,5 @@
 import base64
 import gzip
-import io
 import json
 import shutil
 import signal
@@ -13,17 +12,21 @@ import keras
 import numpy as np
 import pytest
 from helpers import ROOT, TINY, class_folders, environment, patterns, python, slow_cases, small_model
-from pictures import COLOUR, GREY, encoded, forms, on_paper, png_claiming
+from pictures import COLOUR, GREY, encoded, forms, png_claiming
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules._kernels import convolution
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.spec import Preprocessing
+from keras_capsules.spec import SeenInputs
 
-tf = pytest.importorskip("tensorflow")
-predict_pb2 = pytest.importorskip("tensorflow_serving.apis.predict_pb2")
-decoding = pytest.importorskip("keras_capsules.serving.decoding")
-pytest.importorskip("keras_capsules.serving.saved_model")
+tf = pytest.importorskip("tensorflow", reason="needs TensorFlow")
+from tensorflow.core.protobuf import device_properties_pb2, saved_model_pb2  # noqa: E402
+from tensorflow.python.eager import context  # noqa: E402
+from tensorflow.python.grappler import cluster, tf_optimizer  # noqa: E402
+from tensorflow_serving.apis import predict_pb2  # noqa: E402
+
+from keras_capsules.serving import saved_model  # noqa: E402
 
 HOST = ROOT / "tests" / "serving" / "serving_host.py"
 KINDS = ["trained", "deepcaps_h5", "dl_capsnet_mixed", "many_classes", "ensemble", "grouped_backbone"]
@@ -88,6 +91,7 @@ def served(tmp_path_factory, request):
             write_request(folder / f"png-{count}", "serve_encoded", "image_bytes", files[:count])
         for name, (content, _) in REFUSED.items():  # these sort first, so the others are answered after them
             write_request(folder / f"bad-{name}", "serve_encoded", "image_bytes", [files[0], content])
+        write_request(folder / "bad-nan", "serving_default", "images", inputs[:1] * np.nan)
         names = model.class_names or [str(i) for i in range(model.output_shape[-1])]
         result[kind] = folder, names, model.predict(inputs, verbose=0), model
     python(HOST, *(folder for folder, *_ in result.values()))
@@ -123,6 +127,10 @@ def test_what_cannot_be_read_rightly_is_refused(served, name):
     assert REFUSED[name][1] in (served["trained"][0] / f"bad-{name}.error").read_text()
 
 
+def test_a_nan_picture_gets_no_label(served):
+    assert "no NaN or infinite pixels" in (served["trained"][0] / "bad-nan.error").read_text()
+
+
 @pytest.mark.parametrize("kind", ["trained", "dl_capsnet_mixed"])
 def test_the_optimizer_stays_out_and_the_decoder_unless_known_needs_it(served, kind):
     folder, *_, model = served[kind]
@@ -131,39 +139,69 @@ def test_the_optimizer_stays_out_and_the_decoder_unless_known_needs_it(served, k
     assert sum(np.prod(shape) for name, shape in stored if "VALUE" in name) == model.count_params() - left_out
 
 
-@pytest.mark.parametrize("pixels", [GREY, COLOUR], ids=["grey", "colour"])
-@pytest.mark.parametrize("shape", [(24, 24, 1), (24, 24, 3), (9, 14, 3)])
-def test_every_form_is_prepared_as_predict_prepares_it(pixels, shape):
-    preprocessor = Preprocessor(shape)
-    prepare = tf.function(
-        lambda file: decoding.pixels(file, preprocessor), [tf.TensorSpec([], tf.string)], autograph=False
-    )
-    files = {name: content for name, content in forms(pixels).items() if ".tif" not in name and ".webp" not in name}
-    odd = Image.fromarray(pixels[:21, :19].squeeze())
-    soft = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 24, 4), "uint8"))
-    files |= {
-        "1-bit.bmp": encoded(odd.convert("1"), "BMP"),
-        "odd.bmp": encoded(odd, "BMP"),
-        "soft.png": encoded(soft, "PNG"),
-    }
-    for name, content in files.items():
-        exact = shape[0] == 24 and name not in ("1-bit.bmp", "odd.bmp", "cmyk.jpg")
-        np.testing.assert_allclose(
-            prepare(content), preprocessor.pixels(io.BytesIO(content)), atol=0 if exact else 1.5, err_msg=name
-        )
+def meta_graph(version):
+    return saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 
-@pytest.mark.parametrize("settings", [{"fill": 0.7, "centre": "mass"}, {"solid": True}])
-def test_subjects_are_cropped_as_predict_crops_them(settings):
-    preprocessor = Preprocessor((28, 28, 1), preprocessing=Preprocessing.from_dict({"ink": "light"} | settings))
-    prepare = tf.function(
-        lambda file: decoding.pixels(file, preprocessor), [tf.TensorSpec([], tf.string)], autograph=False
-    )
-    glyph = np.zeros((28, 28), "uint8")
-    glyph[4:24, 8:11] = glyph[4:7, 8:20] = 255
-    for content in (on_paper(glyph, np.random.default_rng(0)), encoded(Image.fromarray(glyph), "PNG")):
-        expected = preprocessor.pixels(io.BytesIO(content))
-        assert np.abs(prepare(content) - expected).max() <= 2 and expected.max() == 255 and np.median(expected) == 0
+def op_types(version):
+    return sorted(node.op for function in meta_graph(version).graph_def.library.function for node in function.node_def)
+
+
+def test_a_gpu_servers_layout_pass_takes_both_signatures(tmp_path):
+    stored = meta_graph(kc.serving.export(small_model(preparation={"ink": "light"}), tmp_path))
+    gpu = device_properties_pb2.NamedDevice(name="/job:localhost/replica:0/task:0/device:GPU:0")
+    gpu.properties.type, gpu.properties.environment["architecture"] = "GPU", "6"
+
+    def optimized(graph_def, output, optimizer):
+        graph, config = type(stored)(graph_def=graph_def), tf.compat.v1.ConfigProto()
+        graph.collection_def["train_op"].node_list.value.append(output.name)
+        config.graph_options.rewrite_options.optimizers.append(optimizer)
+        config.graph_options.rewrite_options.fail_on_optimizer_errors = True
+        return tf_optimizer.OptimizeGraph(config, graph, cluster=cluster.Cluster(devices=[gpu]))
+
+    for name in ("serving_default", "serve_encoded"):
+        scores = stored.signature_def[name].outputs["scores"]
+        inlined = optimized(stored.graph_def, scores, "function")
+        for node in inlined.node:
+            node.device = gpu.name
+        assert any(node.attr["data_format"].s == b"NCHW" for node in optimized(inlined, scores, "layout").node)
+
+
+def test_the_check_runs_on_the_cpu_where_the_default_device_has_tf32(tmp_path, monkeypatch):
+    load = tf.saved_model.load
+
+    def load_with_tf32(folder):
+        loaded = load(folder)
+        if "CPU" not in context.context().device_name:
+            for weight in loaded.weights:
+                weight.assign(tf.cast(tf.cast(weight, tf.float16), tf.float32))  # 10 bits too
+        return loaded
+
+    monkeypatch.setattr(tf.saved_model, "load", load_with_tf32)
+    model, x = small_model(shape=(20, 20, 2)), patterns(8, 2, (20, 20, 2))[0].astype("float32")
+    model.set_weights([weight * 5 for weight in model.get_weights()])  # scores as large as a trained model's
+    loaded = load_with_tf32(str(kc.serving.export(model, tmp_path)))
+    assert np.abs(loaded.signatures["serving_default"](images=x)["scores"] - model(x)).max() > 1e-4
+
+
+def test_the_graph_is_the_same_on_every_machine_unless_a_cpu_is_asked_for(tmp_path, monkeypatch):
+    model, graphs = kc.models.DeepCaps((12, 12, 2), 3, width=TINY, routings=1, decoder=False), []
+    for needs_padding in (False, True):
+        monkeypatch.setattr(convolution, "needs_padding", lambda value=needs_padding: value)
+        graphs.append(op_types(kc.serving.export(model, tmp_path)))
+    assert graphs[0] == graphs[1] and "Conv2D" in graphs[0] and "Conv3D" not in graphs[0]
+    padded = op_types(kc.serving.export(model, tmp_path, for_avx2=True))
+    assert padded.count("GatherV2") > graphs[0].count("GatherV2")
+
+
+@pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
+def test_an_export_holds_no_digest_of_an_input(format, tmp_path):
+    model, digests = small_model(shape=(20, 20, 2)), np.random.default_rng(0).integers(0, 2**63, 3, "uint64")
+    model.spec = model.spec.replace(seen=SeenInputs.of(train=digests))
+    kc.serving.export(model, tmp_path, format)
+    content = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    stored = model.spec.seen.train
+    assert len(content) > 1000 and stored[:8] not in content and base64.b64encode(stored) not in content
 
 
 def test_versions_count_up_and_a_failed_check_leaves_nothing(tmp_path, cli):
@@ -228,7 +266,7 @@ def test_an_export_is_checked_against_the_original_and_not_its_copy(tmp_path):
 
 
 def test_sigterm_leaves_no_half_export(tmp_path, monkeypatch):
-    monkeypatch.setattr(kc.serving.saved_model, "_write_warmup", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(saved_model, "_write_warmup", lambda *_: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit, match="143"):
         kc.serving.export(small_model(shape=(20, 20, 2)), tmp_path)
     assert not list(tmp_path.iterdir()) and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

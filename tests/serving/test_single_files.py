@@ -15,8 +15,9 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.routing.table import ALGORITHMS
+from keras_capsules.serving.verification import on_canvas
 
-tf = pytest.importorskip("tensorflow")
+tf = pytest.importorskip("tensorflow", reason="needs TensorFlow")
 Interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -30,8 +31,8 @@ def answers(path, images):
         return dict(zip((output.name for output in session.get_outputs()), session.run(None, {"images": images})))
     interpreter = Interpreter(str(path))
     assert interpreter.get_input_details()[0]["shape"][0] == 1
-    said = interpreter.get_signature_runner()(images=images)
-    return {output["name"]: said[output["name"]] for output in interpreter.get_output_details()}
+    rows = [interpreter.get_signature_runner()(images=image[None]) for image in images]
+    return {x["name"]: np.concatenate([row[x["name"]] for row in rows]) for x in interpreter.get_output_details()}
 
 
 def check_scores(model, format, folder):
@@ -39,11 +40,36 @@ def check_scores(model, format, folder):
     [(name, scores)] = answers(kc.serving.export(model, folder, format), x).items()
     np.testing.assert_allclose(scores, model.predict_on_batch(x), atol=1e-4)
     assert name == "scores"
+    if format == "litert":
+        tensors = Interpreter(str(folder / "model.tflite")).get_tensor_details()
+        assert all((tensor["shape_signature"] >= 0).all() for tensor in tensors)
 
 
 @both_formats
 def test_capsule_cells(format, tmp_path):
     check_scores(kc.models.DLCapsNet((12, 16, 3), 3, width=TINY, routings=2), format, tmp_path)
+
+
+def test_a_litert_batch_may_be_dynamic_and_the_graph_holds_padding_and_steps(tmp_path):
+    model = small_model(preparation={"fit": "pad", "steps": ["autocontrast"]})
+    path = kc.serving.export(model, tmp_path, "litert", picture_size=40, dynamic_batch=True)
+    pictures = [np.random.default_rng(0).integers(50, 200, (*size, 3), "uint8") for size in ((40, 17), (9, 30))]
+    outputs = Interpreter(str(path)).get_signature_runner()(images=np.stack([on_canvas(x, (40, 40)) for x in pictures]))
+    np.testing.assert_allclose(outputs["scores"], model(kc.data.read_images(pictures, model)), atol=1e-3)
+
+
+def test_without_preparation_the_graph_takes_the_networks_input(tmp_path):
+    path = kc.serving.export(small_model(preparation={"ink": "light"}), tmp_path, "onnx", with_preparation=False)
+    assert onnxruntime.InferenceSession(path).get_inputs()[0].shape == ["batch", 20, 20, 1]
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.json"])
+def test_a_strangers_file_is_kept_and_nothing_is_converted(name, tmp_path, monkeypatch):
+    (tmp_path / name).write_text("mine")
+    monkeypatch.delattr(kc.serving.other_backends, "convert")
+    with pytest.raises(ValueError, match=f"{name}.*did not write"):
+        kc.serving.export(small_model(), tmp_path, "onnx")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 @pytest.mark.slow
@@ -67,7 +93,7 @@ def digits(tmp_path_factory):
     """The page's two exports, and a SavedModel."""
     folder = tmp_path_factory.mktemp("deployed")
     for format in ("litert", "onnx"):
-        kc.serving.export("capsnext_mnist", folder / "digits", format, with_preparation=True)
+        kc.serving.export("capsnext_mnist", folder / "digits", format)
     kc.serving.export("capsnext_mnist", folder / "served")
     return folder
 
@@ -83,21 +109,22 @@ def test_the_pages_clients(digits, monkeypatch, capsys):
 def test_all_runtimes_read_a_form_as_predict_does(digits, shared):
     arrays, random = np.load(shared / "data" / "mnist.npz"), np.random.default_rng(0)
     glyphs = [*arrays["x_test"][:6], None, None]
-    cells = [Image.open(io.BytesIO(scanned(glyph, random, "box", "speck"))).resize((256, 256)) for glyph in glyphs]
+    cells = [Image.open(io.BytesIO(scanned(glyph, random, "box", "speck"))) for glyph in glyphs]
+    cells = [cell.resize((min(cell.width * 2, 250), min(cell.height, 160))) for cell in cells]  # of any proportions
     for index, cell in enumerate(cells):
         cell.save(digits / f"{index}.png")
     paths = sorted(digits.glob("*.png"))
     rows = kc.predict("capsnext_mnist", paths)
     assert [row["known"] and row["label"] for row in rows] == [*map(str, arrays["y_test"][:6]), False, False]
 
-    images = np.array([cell.convert("RGB") for cell in cells], "float32")
+    images = np.stack([on_canvas(np.asarray(cell.convert("RGB")), (256, 256)) for cell in cells])
     served = tf.saved_model.load(str(digits / "served" / "1")).signatures["serve_encoded"]
-    found = [answers(digits / "digits" / name, images) for name in ("model.tflite", "model.onnx")]
-    assert all(list(said) == ["scores", "confidence", "known", "prepared"] for said in found)
-    for said in (*found, served(image_bytes=tf.constant([path.read_bytes() for path in paths]))):
-        assert list(np.asarray(said["known"])) == [row["known"] for row in rows]
-        np.testing.assert_allclose(np.max(said["scores"], axis=1), [row["score"] for row in rows], atol=2e-3)
-        np.testing.assert_allclose(said["confidence"], [row["confidence"] for row in rows], atol=2e-3)
+    by_runtime = [answers(digits / "digits" / name, images) for name in ("model.tflite", "model.onnx")]
+    assert all(list(outputs) == ["scores", "confidence", "known", "prepared"] for outputs in by_runtime)
+    for outputs in (*by_runtime, served(image_bytes=tf.constant([path.read_bytes() for path in paths]))):
+        assert list(np.asarray(outputs["known"])) == [row["known"] for row in rows]
+        np.testing.assert_allclose(np.max(outputs["scores"], axis=1), [row["score"] for row in rows], atol=2e-3)
+        np.testing.assert_allclose(outputs["confidence"], [row["confidence"] for row in rows], atol=2e-3)
 
 
 def test_a_folder_describes_both_files_and_no_other_model(digits):
@@ -127,7 +154,9 @@ def test_int8_halves_the_file_and_keeps_the_labels(cli, tmp_path):
         ("--format litert --int8", "go together"),
         ("--format onnx --data sample", "go together"),
         ("--with-preparation", "needs --format"),
-        ("--format onnx --picture-size 64", "needs --with-preparation"),
+        ("--format onnx --no-with-preparation --picture-size 64", "needs --with-preparation"),
+        ("--format onnx --dynamic-batch", "needs --format litert"),
+        ("--format onnx --for-avx2", "needs --format saved_model"),
         ("--label-column y", "how to read --data"),
     ],
 )

@@ -1,0 +1,150 @@
+"""`Preprocessor.fitted` as the one graph that every export holds.
+
+A server's pictures have any size, and those of LiteRT and ONNX lie on a canvas. Only their resampling differs.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from keras_capsules._utils.types import Tensor
+from keras_capsules.preprocessing import glyphs, levels, planes
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.preprocessing.resizing import HALF
+
+
+@dataclasses.dataclass
+class Picture(abc.ABC):
+    """`rgb` is float32 from 0 to 255. Unless it `is_deep`, results are rounded to 8 bits, as those of files are."""
+
+    rgb: Tensor
+    is_deep: Tensor
+
+    @abc.abstractmethod
+    def length(self, axis: int) -> Tensor:
+        """The picture's height or width, as a float."""
+
+    @abc.abstractmethod
+    def resample(self, pixels: Tensor, axis: int, size: int, start: Tensor, length: Tensor) -> Tensor:
+        """`size` pixels along `axis`, of which `length` from `start` on show the picture: bilinear and antialiased."""
+
+    @abc.abstractmethod
+    def choose(self, condition: Tensor, if_true: Callable[[], Tensor], if_false: Callable[[], Tensor]) -> Tensor: ...
+
+    def rounded(self, pixels: Tensor) -> Tensor:
+        return tf.where(self.is_deep, pixels, tf.floor(pixels + HALF))
+
+
+class AnySize(Picture):
+    """A picture of any size. It needs ops that only TensorFlow has."""
+
+    def length(self, axis: int) -> Tensor:
+        return tf.cast(tf.shape(self.rgb)[axis], tf.float32)
+
+    def resample(self, pixels: Tensor, axis: int, size: int, start: Tensor, length: Tensor) -> Tensor:
+        def pair(along: Tensor, across: Tensor) -> Tensor:
+            return tf.stack([across, along] if axis else [along, across])
+
+        new_size, scale = pair(size, tf.shape(pixels)[1 - axis]), pair(length / self.length(axis), 1.0)
+        return tf.raw_ops.ScaleAndTranslate(
+            images=pixels[None], size=new_size, scale=scale, translation=pair(start, 0.0), kernel_type="triangle"
+        )[0]
+
+    def choose(self, condition: Tensor, if_true: Callable[[], Tensor], if_false: Callable[[], Tensor]) -> Tensor:
+        return tf.cond(condition, if_true, if_false)
+
+
+class OnCanvas(Picture):
+    """A picture on a canvas of fixed size, whose unused rows and columns are negative. All shapes are static."""
+
+    def __init__(self, canvas: Tensor) -> None:
+        super().__init__(canvas, tf.reduce_max(tf.abs(canvas - tf.round(canvas))) > levels.ROUNDING)
+        self._used = [tf.cast(tf.reduce_max(canvas, axis=(other, 2)) > -0.5, tf.float32) for other in (1, 0)]
+
+    def length(self, axis: int) -> Tensor:
+        return tf.maximum(tf.reduce_sum(self._used[axis]), 1.0)
+
+    def resample(self, pixels: Tensor, axis: int, size: int, start: Tensor, length: Tensor) -> Tensor:
+        used, step = self._used[axis], self.length(axis) / length
+        distances = (tf.range(0.5, size) - start)[:, None] * step - (tf.cumsum(used) - 0.5)
+        weights = tf.nn.relu(1 - tf.abs(distances) / tf.maximum(step, 1.0)) * used
+        weights /= tf.maximum(tf.reduce_sum(weights, axis=1, keepdims=True), 1e-6)
+        lines = tf.transpose(pixels, (1, 0, 2)) if axis else pixels
+        lines = tf.reshape(weights @ tf.reshape(lines, (lines.shape[0], -1)), (size, *lines.shape[1:]))
+        return tf.transpose(lines, (1, 0, 2)) if axis else lines
+
+    def choose(self, condition: Tensor, if_true: Callable[[], Tensor], if_false: Callable[[], Tensor]) -> Tensor:
+        return tf.where(condition, if_true(), if_false())
+
+
+def _grey(picture: Picture) -> Tensor:
+    """With Pillow's integer weights. Their sums stay below 2^24, and so are exact in float32."""
+    luma = tf.reduce_sum(picture.rgb * [19595.0, 38470.0, 7471.0], axis=-1, keepdims=True)
+    return tf.where(picture.is_deep, luma / 0x10000, tf.floor((luma + 0x8000) / 0x10000))
+
+
+def _placed(picture: Picture, pixels: Tensor, size: tuple[int, int], spans: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """`spans` has the start and the length of the picture along each axis."""
+    rows = picture.resample(pixels, 0, size[0], *spans[0])
+    return tf.reshape(picture.resample(rows, 1, size[1], *spans[1]), (*size, pixels.shape[2]))
+
+
+def _stretched(picture: Picture, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    return _placed(picture, pixels, size, [(0.0, float(side)) for side in size])
+
+
+def _padded(picture: Picture, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    scale, spans, inside = tf.minimum(size[0] / picture.length(0), size[1] / picture.length(1)), [], []
+    for axis, side in enumerate(size):
+        length = tf.maximum(tf.floor(picture.length(axis) * scale + HALF), 1.0)
+        start, places = tf.floor((side - length) / 2), tf.range(0.5, side)
+        spans.append((start, length))
+        inside.append(tf.cast((places > start) & (places < start + length), tf.float32))
+    border = tf.stack([planes.median(planes.rim(x)) for x in tf.unstack(_stretched(picture, pixels, size), axis=2)])
+    mask = inside[0][:, None, None] * inside[1][:, None]
+    return mask * _placed(picture, pixels, size, spans) + (1 - mask) * border
+
+
+def _cropped(picture: Picture, preprocessor: Preprocessor) -> Tensor:
+    size, crop, height, width = preprocessor.size, preprocessor.preprocessing.crop, picture.length(0), picture.length(1)
+    assert crop is not None
+
+    def subject() -> Tensor:
+        canvas = _stretched(picture, picture.rgb, (glyphs.CANVAS, glyphs.CANVAS))
+        return preprocessor.subject(canvas, width / height)
+
+    if crop.always:
+        return subject()
+    has_size = tf.abs(height - size[0]) + tf.abs(width - size[1]) < 0.5
+    grey = picture.choose(has_size, lambda: _stretched(picture, _grey(picture), size), lambda: tf.zeros((*size, 1)))
+    return picture.choose(has_size & glyphs.is_ready(grey[..., 0], crop), lambda: grey, subject)
+
+
+def model_input(picture: Picture, preprocessor: Preprocessor) -> Tensor:
+    """One picture in the model's shape and value range."""
+    if preprocessor.preprocessing.crop:
+        pixels = _cropped(picture, preprocessor)
+    else:
+        fit = _padded if preprocessor.preprocessing.fit == "pad" else _stretched
+        pixels = fit(picture, _grey(picture) if preprocessor.shape[2] == 1 else picture.rgb, preprocessor.size)
+    pixels = tf.broadcast_to(picture.rounded(pixels), preprocessor.shape)
+    if preprocessor.preprocessing.steps:
+        pixels = picture.rounded(preprocessor.apply_steps(pixels))
+    low, high = preprocessor.value_range
+    return pixels * ((high - low) / 255) + low
+
+
+def from_canvases(canvases: Tensor, preprocessor: Preprocessor) -> Tensor:
+    """A batch of canvases as the model's inputs. The loop is one that both converters know."""
+    if canvases.shape[0] == 1:
+        return model_input(OnCanvas(canvases[0]), preprocessor)[None]
+    count = tf.shape(canvases)[0]
+    rows = tf.reshape(tf.range(count), (-1, 1, 1, 1))
+
+    def step(row: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        one = model_input(OnCanvas(tf.gather(canvases, row)), preprocessor)
+        return row + 1, inputs + tf.cast(tf.equal(rows, row), tf.float32) * one
+
+    return tf.while_loop(lambda row, _: row < count, step, (0, tf.zeros((count, *preprocessor.shape))))[1]
