@@ -118,9 +118,12 @@ def write_too_large(root):
 
 
 def write_damaged(root):
-    """Headers that would take more than the cap if they were believed."""
+    """Headers that would take more than the cap if they were believed, or end the process."""
     npz(root / "short.npz", npy_header((4, 7000, 7000)))
     npz(root / "long-header.npz", b"\x93NUMPY\2\0" + struct.pack("<I", 110 * MIB), *[bytes(MIB)] * 110)
+    parquet(path := root / "type.parquet", label=[0, 1])  # Arrow aborts if it is asked about this one's column
+    in_schema = b"\x25\x02\x18\x05image"  # follows the column's type, BYTE_ARRAY, which becomes INT32
+    path.write_bytes(path.read_bytes().replace(b"\x0c" + in_schema, b"\x02" + in_schema))
     npz(root / "bzip2.npz", npy_header((4, 8, 8)), bytes(256), compression=zipfile.ZIP_BZIP2)
     mat(root / "values.mat", matrix(9, (4, 8, 8), element(2, bytes(256), size=2**31), b"x"))
     mat(root / "in-a-cell.mat", matrix(1, (1, 1), matrix(9, (8, 8), element(2, bytes(64), size=2**31)), b"x"))
@@ -147,10 +150,6 @@ def write_good(root):
     np.savez_compressed(root / "good.npz", x=np.zeros((4, 1000, 1000), "uint8"), y=Y)
     scipy.io.savemat(root / "good.mat", {"x": np.zeros((4, 1000, 1000), "uint8"), "y": Y}, do_compression=True)
     parquet(root / "good.parquet", image=repeated(bytes(MIB), 4), label=["a", "b"] * 2, data_page_version="2.0")
-    parquet(path := root / "type.parquet", label=["a", "b"] * 2)  # Arrow aborts if asked about this column
-    column = b"\x1c\x15\x0c\x19"  # a struct whose first field is the type BYTE_ARRAY, which becomes INT32
-    assert column in path.read_bytes()
-    path.write_bytes(path.read_bytes().replace(column, b"\x1c\x15\x02\x19"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
