@@ -24,7 +24,7 @@ EXPECTED_SKIPS = {
     "needs PyTorch": BACKEND != "torch",
     "not on JAX": BACKEND == "jax",
     "only Linux": sys.platform != "linux",
-    "needs a GPU|concerns CPUs|concerns x86 CPUs|tensorflow_model_server is not on the PATH": True,
+    "needs a GPU|concerns (CPUs|x86 CPUs|glibc)|tensorflow_model_server is not on the PATH": True,
 }
 
 

@@ -1,3 +1,4 @@
+import functools
 import warnings
 
 import keras
@@ -55,29 +56,32 @@ def test_parameter_counts(architecture, shape, classes, count):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """Each architecture after two steps: the model, its first weights, and its file."""
-    folder, (x, y), result = tmp_path_factory.mktemp("models"), patterns(15, 3), {}
-    for name in BUILDERS:
+    """Gives an architecture after two steps: the model, its first weights, and its file."""
+    folder = tmp_path_factory.mktemp("models")
+
+    @functools.cache
+    def train(name):
         keras.utils.set_random_seed(0)
         model = compiled(tiny(name), run_eagerly=True, jit_compile=False)  # spares tracing each one's gradients
         before = [numpy(weight) for weight in model.trainable_weights]
-        model.fit(x, y, batch_size=8, verbose=0)
+        model.fit(*patterns(15, 3), batch_size=8, verbose=0)
         model.run_eagerly = False
         model.save(folder / f"{name}.keras")
-        result[name] = model, before, folder / f"{name}.keras"
-    return result
+        return model, before, folder / f"{name}.keras"
+
+    return train
 
 
 @every_architecture
 def test_every_weight_learns(name, trained):
-    model, before, _ = trained[name]
+    model, before, _ = trained(name)
     assert (model.decoder is not None) == ("decoder" in table.ARCHITECTURES[name].settings)
     assert [w.path for w, old in zip(model.trainable_weights, before) if (numpy(w) == old).all()] == []
 
 
 @every_architecture
 def test_an_output_does_not_depend_on_its_batch(name, trained):
-    model, (x, _) = trained[name][0], patterns(64, 3)
+    model, (x, _) = trained(name)[0], patterns(64, 3)
     whole = numpy(model(x))
     assert whole.shape == (64, 3)
     np.testing.assert_allclose(numpy(model(x[:7])), whole[:7], atol=1e-5)
@@ -86,14 +90,14 @@ def test_an_output_does_not_depend_on_its_batch(name, trained):
 
 @every_architecture
 def test_the_row_and_the_spec_agree(name, trained):
-    spec = kc.spec_of(trained[name][0])
+    spec = kc.spec_of(trained(name)[0])
     assert (spec.architecture, spec.score_kind) == (name, table.ARCHITECTURES[name].score_kind)
     assert spec.equivariant == (name == "rot_capsnet")
 
 
 def test_a_new_process_loads_and_predicts_the_same(trained):
     x, _ = patterns(4, 3)
-    folder = trained["capsnet"][2].parent
+    folder = trained("capsnet")[2].parent
     np.save(folder / "x.npy", x)
     script = """
 import sys, keras, keras_capsules, numpy as np
@@ -102,12 +106,14 @@ assert all(model.class_names == ["a", "\\u0995", "c"] and model.value_range == (
 assert [keras_capsules.spec_of(model).architecture + ".keras" for model in models] == sys.argv[1:]
 np.save("scores.npy", [keras.ops.convert_to_numpy(model(np.load("x.npy"))) for model in models])
 """
-    python("-c", script, *(path.name for _, _, path in trained.values()), cwd=folder)
-    np.testing.assert_allclose(np.load(folder / "scores.npy"), [numpy(m(x)) for m, _, _ in trained.values()], atol=1e-6)
+    python("-c", script, *(path.name for _, _, path in map(trained, BUILDERS)), cwd=folder)
+    np.testing.assert_allclose(
+        np.load(folder / "scores.npy"), [numpy(m(x)) for m, _, _ in map(trained, BUILDERS)], atol=1e-6
+    )
 
 
 def test_a_loaded_model_goes_on_training_its_decoder(trained):
-    model = keras.saving.load_model(trained["capsnet"][2])
+    model = keras.saving.load_model(trained("capsnet")[2])
     before = model.decoder.get_weights()[0]
     model.train_on_batch(*patterns(8, 3))
     assert (model.decoder.get_weights()[0] != before).any()
@@ -219,7 +225,7 @@ def test_an_ensemble_averages_saves_and_loads(softmax, tmp_path):
 
 @every_architecture
 def test_a_new_class_keeps_the_other_weights(name, trained):
-    model = trained[name][0]
+    model = trained(name)[0]
     copy = M.with_classes(model, ["new", *model.class_names], freeze=True)
     resized = {new.path for new, old in zip(copy.weights, model.weights, strict=True) if new.shape != old.shape}
     assert resized and resized <= {weight.path for weight in copy.trainable_weights}
@@ -239,7 +245,7 @@ def test_a_new_class_keeps_the_other_weights(name, trained):
     ],
 )
 def test_other_classes_get_fresh_weights_and_only_those_train(name, classes, count, trained):
-    model = trained[name][0]
+    model = trained(name)[0]
     copy = M.with_classes(model, classes, freeze=True)
     changed = {
         n.path for n, o in zip(copy.weights, model.weights) if n.shape != o.shape or (numpy(n) != numpy(o)).any()
@@ -254,12 +260,12 @@ def test_other_classes_get_fresh_weights_and_only_those_train(name, classes, cou
 
 
 def test_the_same_classes_keep_all_weights(trained):
-    model, (x, _) = trained["capsnet"][0], patterns(2, 2)
+    model, (x, _) = trained("capsnet")[0], patterns(2, 2)
     np.testing.assert_array_equal(numpy(M.with_classes(model, model.class_names)(x)), numpy(model(x)))
 
 
 def test_capsules_and_couplings_of_any_layer(trained):
-    model, (x, _) = trained["dl_capsnet"][0], patterns(35, 3)
+    model, (x, _) = trained("dl_capsnet")[0], patterns(35, 3)
     np.testing.assert_allclose(np.linalg.norm(model.capsules(x), axis=-1), numpy(model(x)), atol=1e-5)
     assert model.capsules(x, "cell_1_entry").shape == (35, 10, 10, 2, 4)
     assert [level.shape for level in model.capsules(x, "mlce")] == [(35, 9, 16), (35, 4, 32)]
