@@ -6,7 +6,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, numpy
+from helpers import ROOT, class_folders, numpy
 
 import keras_capsules as kc
 from keras_capsules.models.table import ARCHITECTURES
@@ -37,3 +37,16 @@ def test_a_run_from_before_a_setting_is_not_continued_with_it(tmp_path):
     run = shutil.copytree(STORED / "format-1" / "run", tmp_path / "run")
     with pytest.raises(ValueError, match="muon False, not True"):
         kc.training.train(run / "recipe.toml", out_dir=run, muon=True, verbose=False)
+
+
+def test_a_run_in_format_1_goes_on_although_its_files_are_now_cropped_to_other_pixels(tmp_path):
+    data, record = class_folders(tmp_path / "data", "ab", 3), tmp_path / "run" / "run.json"
+    options = {"data": data, "model": "cnn", "width": 0.02, "out_dir": record.parent, "verbose": False}
+    kc.training.train(epochs=1, prepare="object", image_size=12, **options)
+    stored = json.loads(record.read_text())
+    stored["identity"]["data"] = ["other", "pixels"]
+    record.write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match="other data"):
+        kc.training.train(epochs=2, **options)
+    record.write_text(json.dumps({"format": 1, "identity": stored["identity"]}))
+    assert len(kc.training.train(epochs=2, **options).history) == 2

@@ -54,7 +54,7 @@ def _find(source: Any, request: Request) -> RawData:
     if isinstance(source, (tuple, list)):
         if len(source) != 2:
             raise ValueError(f"Arrays are given as (images, labels), but there are {len(source)} items.")
-        return RawData({"train": arrays.checked(source[0], source[1], "The data", request)}, "arrays")
+        return arrays.read(source[0], source[1], request)
     if not str(source):
         raise ValueError("The data source is empty. Give a folder, a file or a TensorFlow Datasets name.")
     path = Path(source).expanduser()
@@ -193,14 +193,14 @@ def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -
     only_scored, is_new = purpose in ("scoring", "unknown"), model is None or purpose in ("training", "unknown")
     with _opened(source, request) as (place, shown):
         raw = _find(place, request)
-        _check_choices(raw, request)
         if pattern := request.get("group_pattern"):
             root = os.path.expanduser(
                 request.settings.get("images") or (place if isinstance(place, (str, os.PathLike)) else "")
             )
             root = root if os.path.isdir(root) else os.path.dirname(root) or "."
             raw.reading += path_groups.assign(list(raw.parts.values()), pattern, root)
-        labels, names, count = number_classes(raw, class_names, None if is_new else model)
+        labels, names, count = number_classes(raw, class_names, None if is_new else model, request)
+        _check_choices(raw, request)
         if only_scored and (scored := next((s for s in ("test", "validation") if s in raw.parts), None)):
             raw.parts = {scored: raw.parts[scored]}
         if model is None:

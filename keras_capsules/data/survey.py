@@ -12,14 +12,6 @@ from keras_capsules.data.splitting import NothingToTrainOn, Rules, make_splits
 RARE = 1 / 5  # a class with a smaller share of the largest one's images is rare
 
 
-def splits_of(data: Data) -> dict[str, Split]:
-    return data.splits
-
-
-def names_of(data: Data) -> list[str]:
-    return data.labels
-
-
 def _counts(split: Split, classes: int) -> np.ndarray:
     return split.labels.sum(axis=0) if split.multi_label else np.bincount(split.labels, minlength=classes)
 

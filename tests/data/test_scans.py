@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from pathlib import Path
 
 import numpy as np
@@ -117,17 +116,3 @@ def test_one_setting_prepares_the_training_files_and_later_ones_alike(cells, tmp
     assert kc.evaluate(model, arrays)["accuracy"] == 1
     with pytest.warns(UserWarning, match="--prepare has no effect"):
         kc.data.load(arrays, model, prepare="object")
-
-
-def test_a_run_on_files_that_the_first_release_cropped_goes_on(cells, tmp_path):
-    start = kc.models.CNN((12, 12, 1), 2, width=0.02)
-    start.preparation["ink"] = "dark"
-    options = {"data": cells, "from_model": start, "out_dir": tmp_path, "verbose": False}
-    kc.training.train(epochs=(1, 0), **options)
-    record = json.loads((tmp_path / "run.json").read_text())
-    record["identity"]["data"] = ["other", "pixels"]
-    (tmp_path / "run.json").write_text(json.dumps(record))
-    with pytest.raises(ValueError, match="other data"):
-        kc.training.train(epochs=(2, 0), **options)
-    (tmp_path / "run.json").write_text(json.dumps({key: record[key] for key in ("format", "identity")}))
-    assert len(kc.training.train(epochs=(2, 0), **options).history) == 2
