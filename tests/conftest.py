@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import huggingface_hub.constants
 import keras
 import pytest
 from hypothesis import settings
@@ -36,6 +37,13 @@ def pytest_sessionstart():
                 importlib.import_module(f"keras_capsules._kernels.{source.stem}")
             except ImportError as error:
                 raise pytest.UsageError(f"{source.name} is not built ({error}). See pip install -v -e .") from None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Only a test that is marked `network` may reach the Hub, in this process or in one that it starts."""
+    huggingface_hub.constants.HF_HUB_OFFLINE = offline = not item.get_closest_marker("network")
+    os.environ["HF_HUB_OFFLINE"] = str(int(offline))
 
 
 def fail_unexpected_skip(report):
