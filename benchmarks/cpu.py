@@ -67,10 +67,10 @@ def portable(prepare: Prepare) -> Work:
     return work
 
 
-def without_detours(prepare: Prepare) -> Work:
-    usual, convolution.falls_back = convolution.falls_back, functools.cache(lambda: False)
+def without_padding(prepare: Prepare) -> Work:
+    usual, convolution.needs_padding = convolution.needs_padding, functools.cache(lambda: False)
     (work := prepare())()
-    convolution.falls_back = usual
+    convolution.needs_padding = usual
     return work
 
 
@@ -130,7 +130,7 @@ def cases() -> Iterator[Case]:
     )
     for build in M.DeepCaps, M.CapsNet:
         one = partial(latency, build, MNIST)
-        yield Case("onednn", f"{build.__name__}, one image", partial(without_detours, one), one)
+        yield Case("onednn", f"{build.__name__}, one image", partial(without_padding, one), one)
 
 
 def apart(function: Callable[[], Any]) -> Any:

@@ -47,12 +47,12 @@ def seconds(*works: Work, rounds: int = 3, least: float = 0.3) -> list[float]:
     for work in works:
         work()
     for turn in range(1, rounds + 1):
-        for work, own in zip(works, times):
-            while len(own) < turn or sum(own) < least * turn:
+        for work, calls in zip(works, times):
+            while len(calls) < turn or sum(calls) < least * turn:
                 start = time.perf_counter()
                 work()
-                own.append(time.perf_counter() - start)
-    return [statistics.median(own) for own in times]
+                calls.append(time.perf_counter() - start)
+    return [statistics.median(calls) for calls in times]
 
 
 def step_ratios(runs: Sequence[Path], batch: int) -> list[float]:
@@ -65,4 +65,4 @@ def step_ratios(runs: Sequence[Path], batch: int) -> list[float]:
             functools.partial(model.train_on_batch, images(batch, model.input_shape[1:]), np.zeros(batch, int))
         )
     times = seconds(*works, rounds=5)
-    return [own / times[0] for own in times]
+    return [step / times[0] for step in times]

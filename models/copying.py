@@ -3,14 +3,11 @@
 import itertools
 import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_capsules._utils.files import replacing
 from keras_capsules._utils.nesting import walk
-from keras_capsules._utils.types import PathLike
 from keras_capsules.layers import CapsuleLayer, PixelScaling
 from keras_capsules.layers.base import RoutingLayer
 from keras_capsules.layers.equivariant import RotConv
@@ -121,9 +118,3 @@ def inference_copy(
         if isinstance(layer, RoutingLayer):
             layer.explicit_votes = explicit_votes
     return copy
-
-
-def save_model(model: keras.Model, path: PathLike) -> None:
-    """Saves a `.keras` file atomically."""
-    with replacing(Path(path)) as partial:
-        model.save(partial)

@@ -37,7 +37,7 @@ def _learning_rate(plan: Recipe, phase: str, epochs: int, steps_per_epoch: int) 
 
 
 def for_phase(
-    model: keras.Model, plan: Recipe, phase: str, epochs: int, steps_per_epoch: int, muon_in_cells: bool = True
+    model: keras.Model, plan: Recipe, phase: str, epochs: int, steps_per_epoch: int
 ) -> keras.optimizers.Optimizer:
     rate, decay = _learning_rate(plan, phase, epochs, steps_per_epoch), plan.weight_decay or None
     averaging = {"use_ema": True, "ema_momentum": plan.weight_averaging} if plan.weight_averaging else {}
