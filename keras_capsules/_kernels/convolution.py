@@ -4,7 +4,6 @@ On a CPU without AVX-512, TensorFlow's oneDNN falls back to them for a batch of 
 a map that is smaller than the kernel. Padding avoids both. Elsewhere it only costs time, so it is left out.
 """
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -60,6 +59,3 @@ def conv(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, por
         edges = (max(0, (math.ceil(n / step) - 1) * step + k - n) for n, k, step in zip(grid, window, strides))
         maps, padding = ops.pad(maps, [(0, 0), *((edge // 2, edge - edge // 2) for edge in edges), (0, 0)]), "valid"
     return pad_single_batch(lambda x: ops.conv(x, kernel, strides, padding, "channels_last"), maps)
-
-
-falls_back, never_alone, detours = needs_padding, pad_single_batch, contextlib.nullcontext  # until callers switch

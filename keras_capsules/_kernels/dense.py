@@ -1,7 +1,6 @@
 """Chooses the path for a level's votes, and runs dynamic routing on any levels."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from keras import ops
 
@@ -10,23 +9,12 @@ from keras_capsules._kernels.levels import ExplicitVotes, Level, Shared
 from keras_capsules._utils.tensors import add
 from keras_capsules._utils.types import Tensor
 
-_forming: list[bool] = []  # until callers switch
-
-
-@contextlib.contextmanager
-def forming_votes() -> Iterator[None]:
-    _forming.append(True)
-    try:
-        yield
-    finally:
-        _forming.pop()
-
 
 def level(
     capsules: Tensor, kernel: Tensor, training: bool | None, portable: bool = False, explicit: bool = False
 ) -> Level:
     """A `portable` level is the same on every machine, and an `explicit` one takes its sums over the votes."""
-    if explicit or _forming:
+    if explicit:
         return ExplicitVotes(ops.expand_dims(capsules, 1), kernel, ops.ones((1, 1, 1)))
     on_cpu = portable or hardware.on_cpu()
     few = chunks.are_few(capsules, kernel, on_cpu)
@@ -42,7 +30,7 @@ def shared_level(
     portable: bool = False,
     explicit: bool = False,
 ) -> Level:
-    if explicit or _forming:
+    if explicit:
         return ExplicitVotes(capsules, kernel, scale)
     stock = Shared(capsules, kernel, scale)
     return native.Native(stock) if not portable and native.pays(capsules, kernel, training) else stock

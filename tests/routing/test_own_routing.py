@@ -38,8 +38,11 @@ def test_routing_goes_to_the_last_capsules_and_the_squash_to_all(architecture):
     algorithm = Tempered(0.2)
     model = architecture((20, 20, 1), 3, width=TINY, routing=algorithm, squash=soft)
     capsule_layers = [layer for layer in walk(model) if isinstance(layer, kc.layers.CapsuleLayer)]
-    assert {layer.squash_function for layer in capsule_layers} == {soft} and capsule_layers[-1].routing is algorithm
-    assert all(type(x.routing) is kc.routing.Dynamic for x in capsule_layers[:-1] if hasattr(x, "routing"))
+    assert {layer.squash_function for layer in capsule_layers} == {soft}
+    *inner, last = (layer.routing for layer in capsule_layers if hasattr(layer, "routing"))
+    everywhere = architecture is kc.models.MatrixCapsNet
+    assert type(last) is Tempered and algorithm in (*inner, last)
+    assert all(type(routing) is (Tempered if everywhere else kc.routing.Dynamic) for routing in inner)
     second = architecture((20, 20, 1), 4, width=TINY, routing=algorithm).layers[-2].routing
     assert second is not algorithm and second.keep == 0.2 and algorithm.squash_function is soft
 
