@@ -117,7 +117,7 @@ def _encoded(labels: list[Label], indices: Mapping[str, int], count: int, multi_
 
 
 def number_classes(
-    data: RawData, renaming: Renaming | None, model: keras.Model | None, request: Request | None = None
+    data: RawData, renaming: Renaming | None, model: keras.Model | None, request: Request
 ) -> tuple[dict[str, np.ndarray], list[str] | None, int]:
     """Each split's labels as indices or multi-hot rows, the class names, and the number of classes."""
     declared = _declared_classes(data)
@@ -146,7 +146,7 @@ def number_classes(
         class_names, count = list(spec.class_names or ()) or None, spec.num_classes
         new = list(dict.fromkeys(renamed[name] for name in classes if name in everywhere or not class_names))
         if nameless or numbered and not set(new) <= set(class_names or ()):
-            indices = _indices_of_numbers(spec, list(map(int, classes)), data.in_memory, request or Request())
+            indices = _indices_of_numbers(spec, list(map(int, classes)), data.in_memory, request)
         else:
             indices = _indices_of_names(spec, new)
         multi_hot |= spec.multi_label

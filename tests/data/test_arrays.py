@@ -267,3 +267,20 @@ def test_a_zip_from_windows_keeps_its_names(tmp_path):
     content = zipped(io.BytesIO(), {"XXXX/0.png": PNGS[0]}).getvalue().replace(b"XXXX", "café".encode("cp437"))
     (tmp_path / "set.zip").write_bytes(content)
     assert load(tmp_path / "set.zip").class_names == ["café"]
+
+
+def test_labels_without_a_zero_may_count_from_one(tmp_path):
+    model, x = small_model(4, class_names=list("ABCD")), patterns(12, 3)[0]
+
+    def labels(source, **options):
+        return load(source, model, **options).train.labels.tolist()
+
+    np.savez(path := tmp_path / "a.npz", x=x, y=Y + 1)
+    for source in (path, write_table(tmp_path / "a.csv", None, np.c_[Y + 1, x.reshape(12, -1)]), (x, Y + 1)):
+        with pytest.raises(ValueError, match="labels-from-0 for 1 as 'B'; --reading labels-from-1 for 1 as 'A'"):
+            labels(source)
+        assert labels(source, reading="labels-from-1") == Y.tolist()
+        assert labels(source, reading="labels-from-0") == (Y + 1).tolist()
+    np.savez(path, x=x, y=Y + 2)
+    assert labels(path) == (Y + 1).tolist()  # there is no class 4
+    assert labels((x[Y == 2], Y[Y == 2])) == [2] * 4
