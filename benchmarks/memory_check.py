@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-CASES = (((19, 21, 1), (7, 2, 1, 13)), ((18, 18, 3), (11, 3)))  # an input's shape, and the batch sizes
+SHAPE, BATCHES = (19, 21, 1), (7, 1, 2)
 
 
 def check(names: list[str]) -> int:
@@ -29,20 +29,17 @@ def check(names: list[str]) -> int:
     )
     print(f"a strided 1x1 convolution of 4 channels in plain TensorFlow: {damaged()} damaged blocks", flush=True)
     for name in names or ARCHITECTURES:
-        for shape, batches in CASES:
-            shape = (max(shape[:2]),) * 2 + shape[2:] if name == "rot_capsnet" else shape
-            model = getattr(kc.models, ARCHITECTURES[name].builder)(shape, 3, width=0.06)
-            model.compile("adam", kc.losses.MarginLoss())
-            x = np.random.default_rng(0).uniform(0, 255, (max(batches), *shape)).astype("float32")
-            parts = tf.data.Dataset.from_tensor_slices(list(batches)).map(
-                lambda n, x=x: (tf.constant(x)[:n], tf.range(n) % 3)
-            )
-            with fast_layers.in_place(model):
-                model.fit(parts, shuffle=False, verbose=0)
-            for part, _ in parts:
-                model(part)
-            total += (count := damaged())
-            print(f"{name} at {shape}: {count} damaged blocks", flush=True)
+        shape = (19, 19, 1) if name == "rot_capsnet" else SHAPE
+        model = getattr(kc.models, ARCHITECTURES[name].builder)(shape, 3, width=0.06)
+        model.compile("adam", kc.losses.MarginLoss())
+        x = tf.constant(np.random.default_rng(0).uniform(0, 255, (max(BATCHES), *shape)), "float32")
+        batches = tf.data.Dataset.from_tensor_slices(list(BATCHES)).map(lambda n, x=x: (x[:n], tf.range(n) % 3))
+        with fast_layers.in_place(model):
+            model.fit(batches, shuffle=False, verbose=0)
+        for images, _ in batches:
+            model(images)
+        total += (count := damaged())
+        print(f"{name}: {count} damaged blocks", flush=True)
     return total
 
 

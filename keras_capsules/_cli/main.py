@@ -25,14 +25,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         startup.choose_defaults(arguments.command)
-        startup.import_quietly()
+        imports = getattr(arguments, "imports", ())
+        startup.import_quietly(runs_users_code=bool(imports))
         from keras_capsules._cli import commands
         from keras_capsules._utils import log
 
         with warnings.catch_warnings(), unwinding_on_sigterm():
             warnings.filterwarnings("ignore", category=FutureWarning)
             warnings.showwarning = lambda message, *_, **__: log.note(f"warning: {_one_line(message)}")
-            for module in getattr(arguments, "imports", ()):
+            for module in imports:
                 startup.import_users(module)
             return getattr(commands, arguments.command)(arguments) or 0
     except KeyboardInterrupt:

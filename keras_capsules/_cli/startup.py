@@ -6,7 +6,11 @@ import logging
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+
+# Keras imports these if it can, for its scikit-learn wrappers, galleries and audio files. That is a third of its start.
+UNUSED_BY_COMMANDS = ("sklearn", "matplotlib", "scipy.signal")
 
 
 def is_command() -> bool:
@@ -32,7 +36,18 @@ def choose_defaults(command: str) -> None:
             os.environ.setdefault(name, value)
 
 
-def import_quietly() -> None:
+def _import_keras_without(modules: Sequence[str]) -> None:
+    """Keras takes them to be missing. They can be imported afterwards."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("keras")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def import_quietly(runs_users_code: bool = False) -> None:
     """Imports Keras and this package's classes. Setting TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's messages."""
     loud = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
     # TensorFlow's native code writes some lines before it has read that variable.
@@ -43,6 +58,7 @@ def import_quietly() -> None:
         if not loud:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
+        _import_keras_without(() if runs_users_code else UNUSED_BY_COMMANDS)
         importlib.import_module("keras_capsules._registration")
     finally:
         gc.freeze()
