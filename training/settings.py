@@ -149,7 +149,7 @@ class Recipe:
         _prepare,
         str,
         "data",
-        "how to fit images to the model: stretch, pad, character or object",
+        "how to fit images to the model: stretch or pad; character or object, which crop to it; or autocontrast",
     )
     class_names: Any = _setting(
         None,
@@ -175,9 +175,9 @@ class Recipe:
     )
     images: str | None = _setting(None, _text, str, "data", "the folder of the CSV's images, if not beside or below it")
     reading: str | None = _setting(
-        None, _text, str, "data", "which way to read a source that has several; its error lists them"
+        None, _text, str, "data", "how to interpret ambiguous data; the error message lists the choices"
     )
-    skip_unreadable: bool = _setting(False, _switch, bool, "data", "name unreadable images and go on without them")
+    skip_unreadable: bool = _setting(False, _switch, bool, "data", "skip unreadable images, and list them")
     test_fraction: float = _setting(
         0.0, _real(0, 0.5), float, "data", "the share to hold out for testing, if the data has no test split"
     )
@@ -189,7 +189,7 @@ class Recipe:
         "leave the source's own splits as published, even where they share copies or groups",
     )
     protocol: str = _setting(
-        "none", _one_of(*PROTOCOLS), str, "data", f"a standard test, derived from the data: {', '.join(PROTOCOLS)}"
+        "none", _one_of(*PROTOCOLS), str, "data", f"a benchmark protocol to apply to the data: {', '.join(PROTOCOLS)}"
     )
     shots: int | None = _setting(
         None, _whole(1), int, "data", "train on only this many images of each class; under few_shot by default 10"
@@ -209,13 +209,17 @@ class Recipe:
         _routing,
         str,
         "model",
-        "of the class capsules: dynamic, dynamic_detached, uniform, em, self_routing, attention, "
+        "the class capsules' algorithm: dynamic, dynamic_detached, uniform, em, self_routing, attention, "
         "inverted_dot_product, or your own; by default the architecture's",
     )
     squash: Any = _setting(
-        None, _squash, str, "model", "standard, exponential, none, or your own; by default the architecture's"
+        None,
+        _squash,
+        str,
+        "model",
+        "the capsules' nonlinearity: standard, exponential, none, or your own; by default the architecture's",
     )
-    num_features: int = _setting(8, _whole(1), int, "model", "feature capsules of feature_capsnet")
+    num_features: int = _setting(8, _whole(1), int, "model", "the number of feature capsules in feature_capsnet")
     angle_weight: float = _setting(
         1.0, _real(0, 1000), float, "model", "factor on rot_capsnet's loss for angles; 0 if the images have no upright"
     )
@@ -232,7 +236,7 @@ class Recipe:
     )
     from_model: Any = _setting(None, _anything, str, "model", "fine-tune this .keras file or pretrained model")
     keep_preparation: bool = _setting(
-        True, _switch, bool, "model", "with --from, crop files to their subject if that model does"
+        True, _switch, bool, "model", "with --from, keep that model's cropping to the subject"
     )
     backbone: str | None = _setting(
         None,
@@ -249,8 +253,16 @@ class Recipe:
         False, _switch, bool, "model", "apply a softmax to each member's scores before averaging"
     )
 
-    epochs: Any = _setting(None, _epochs, str, "training", "SOFT,HARD; by default 10 to 40 in all, more for less data")
-    batch_size: Any = _setting(None, _whole(1), int, "training", "by default 16 to 128, more for more data")
+    epochs: Any = _setting(
+        None,
+        _epochs,
+        str,
+        "training",
+        "N, or N,M to add M epochs with tighter margins; by default 10 to 40 in all, more for less data",
+    )
+    batch_size: Any = _setting(
+        None, _whole(1), int, "training", "images in a step; by default 16 to 128, more for more data"
+    )
     learning_rate: Any = _setting(
         None,
         _real(0, math.inf, True),
@@ -263,7 +275,7 @@ class Recipe:
         _one_of("cosine", "exponential", "constant"),
         str,
         "training",
-        "cosine, exponential (the papers' 0.96 an epoch) or constant",
+        "cosine, exponential (times 0.96 each epoch) or constant",
     )
     muon: bool | None = _setting(
         None,
@@ -281,12 +293,18 @@ class Recipe:
         "margin, soft_margin (never tightened), cross_entropy or spread; by default the architecture's",
     )
     label_smoothing: float | None = _setting(
-        None, _real(0, 0.9), float, "training", "of cross_entropy; by default 0.1 for class capsules, else 0"
+        None,
+        _real(0, 0.9),
+        float,
+        "training",
+        "label smoothing for cross_entropy; by default 0.1 for class capsules, else 0",
     )
     weight_averaging: float = _setting(
         0.0, _real(0, 0.99999), float, "training", "score and save a moving average of the weights, with this momentum"
     )
-    teacher: Any = _setting(None, _anything, str, "training", "a model whose answers make up half of each label")
+    teacher: Any = _setting(
+        None, _anything, str, "training", "distil from this model: its predictions make up half of each label"
+    )
     class_weight: Any = _setting("none", _class_weight, str, "training", "none, or balanced to weigh rare classes up")
     monitor: str = _setting(
         "accuracy",
@@ -306,7 +324,7 @@ class Recipe:
         _whole(0, 2**31),
         int,
         "training",
-        "of the weights, the order and the augmentation, not of the splits",
+        "random seed for the weights, the order and the augmentation; the splits do not depend on it",
     )
 
     shift: float = _setting(0.05, _real(0, 0.5), float, "augmentation", "the largest shift, as a share of the image")
@@ -318,7 +336,7 @@ class Recipe:
         _one_of("none", "horizontal", "vertical", "both"),
         str,
         "augmentation",
-        "none, horizontal, vertical or both",
+        "random flips: none, horizontal, vertical or both",
     )
     erasing: float = _setting(
         0.0, _real(0, 1), float, "augmentation", "the share of images that get a rectangle erased"

@@ -168,8 +168,7 @@ def export(arguments: Namespace) -> None:
         raise ValueError(f"--{min(options).replace('_', '-')} says how to read --data, which is not given.")
     if options:
         data = kc.data.load(data, resolve(arguments.model), **options)
-    flags = {name: vars(arguments)[name] for name in ("int8", "with_preparation")}
-    flags |= {name: True for name in ("dynamic_batch", "for_avx2") if vars(arguments)[name]}
+    flags = {name: vars(arguments)[name] for name in ("int8", "with_preparation", "dynamic_batch", "for_avx2")}
     size = size and parse_size("picture_size", size)
     path = kc.serving.export(
         arguments.model, arguments.directory, arguments.format, data=data, picture_size=size, **flags
@@ -177,7 +176,8 @@ def export(arguments: Namespace) -> None:
     if arguments.int8:
         int8 = json.loads(path.with_name(description.NAME).read_text("utf-8"))["files"][path.name]["int8"]
         rows = [["float32", *int8["before"].values()], ["int8", *int8["after"].values()]]
-        _print_table([["", "size in bytes", "accuracy", "latency in ms"], *rows])
+        accuracy = "accuracy on training images" if int8["split"] == "training" else "accuracy"
+        _print_table([["", "size in bytes", accuracy, "latency in ms"], *rows])
         print(f"They agree on {int8['agreement']['labels']:.1%} of {int8['count']:,} labels.")
     print(path)
 

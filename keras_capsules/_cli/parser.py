@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from keras_capsules import __version__
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.settings import MODELS, Recipe
 
 MODEL_HELP = "a .keras file, a run folder or a pretrained name"
-UNKNOWN_HELP = "images of none of the model's classes, to see how well it tells them from its own"
-TRAINING_HELP = "also score the images that the model has trained on, which flatters it"
+UNKNOWN_HELP = "out-of-distribution images, to measure how well the model rejects them"
+TRAINING_HELP = "also score the training images; the score is then too high"
 DATA_HELP = "labelled images: a folder of class folders, a CSV, Parquet, arrays, a .zip or a TensorFlow Datasets name"
+METAVARS = {int: "N", float: "NUMBER", str: "VALUE"}
 READING = (
     *("class_names", "file_column", "label_column", "label_separator", "images", "reading", "skip_unreadable"),
     *("group_column", "group_pattern"),
@@ -35,7 +36,9 @@ def _add_settings(parser: argparse.ArgumentParser, only: Sequence[str] = (), wit
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
         flag = "--from" if field.name == "from_model" else f"--{field.name.replace('_', '-')}"
-        kind = {"action": argparse.BooleanOptionalAction} if parse is bool else {"type": parse, "metavar": "X"}
+        kind = (
+            {"action": argparse.BooleanOptionalAction} if parse is bool else {"type": parse, "metavar": METAVARS[parse]}
+        )
         default = "" if field.default is None else f" [{field.default}]"
         groups[title].add_argument(flag, dest=field.name, help=text.replace("%", "%%") + default, **kind)
 
@@ -73,12 +76,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_settings(train)
 
-    data = command("data", "show how a source is read, without training", False)
+    data = command("data", "show how a data set is read, without training", False)
     data.add_argument("data", metavar="SOURCE", help=DATA_HELP)
     data.add_argument("--out", metavar="DIR_OR_PNG", help="save a contact sheet of each class")
     _add_settings(data, (*READING, "image_size", "prepare"))
 
-    evaluate = command("evaluate", "score a model on the test split, or on what else it has not trained on")
+    evaluate = command("evaluate", "score a model on the test split, or else on the images that it has not trained on")
     evaluate.add_argument("--data", required=True, metavar="SOURCE", help=DATA_HELP)
     evaluate.add_argument("--robustness", action="store_true", help="also under affine changes, and without routing")
     evaluate.add_argument("--unknown", metavar="SOURCE", help=UNKNOWN_HELP)
@@ -93,15 +96,17 @@ def build_parser() -> argparse.ArgumentParser:
     _add_settings(calibrate, (*READING, "validation_fraction"))
 
     predict = command("predict", "label image files")
-    predict.add_argument("paths", nargs="+", metavar="IMAGE_OR_FOLDER")
+    predict.add_argument(
+        "paths", nargs="+", metavar="IMAGE_OR_FOLDER", help="image files, or folders to search for them"
+    )
     predict.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
     predict.add_argument("--csv", nargs="?", const="-", metavar="FILE", help="every score, to FILE or the screen")
     predict.add_argument("--show-input", nargs="?", const="model-input", metavar="DIR", help="save what the model saw")
 
     export = command("export", "write a model for TF Serving, LiteRT or ONNX Runtime", prints_json=False)
-    export.add_argument("directory", metavar="DIR")
+    export.add_argument("directory", metavar="DIR", help="the folder to write")
     export.add_argument(
-        "--format", default="saved_model", metavar="X", help="saved_model, litert or onnx [saved_model]"
+        "--format", default="saved_model", metavar="FORMAT", help="saved_model, litert or onnx [saved_model]"
     )
     export.add_argument("--int8", action="store_true", help="quantize for LiteRT; it needs --data")
     export.add_argument(
@@ -116,7 +121,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--dynamic-batch", action="store_true", help="LiteRT: let the batch size vary; GPUs refuse that"
     )
     export.add_argument("--for-avx2", action="store_true", help="SavedModel: for oneDNN on a CPU without AVX-512")
-    export.add_argument("--picture-size", metavar="X", help="SIZE or HEIGHTxWIDTH of those pictures [256]")
+    export.add_argument(
+        "--picture-size", metavar="SIZE", help="the canvas of --with-preparation: SIZE or HEIGHTxWIDTH [256]"
+    )
     _add_settings(export, READING)
 
     inspect = command("inspect", "summarize a model; with --data and --out, write a report", prints_json=False)
@@ -129,10 +136,15 @@ def build_parser() -> argparse.ArgumentParser:
     compare = command("compare", "train several models on the same splits and seeds", False)
     run_options(compare, "comparison")
     compare.add_argument(
-        "--models", nargs="+", metavar="NAME[:KEY=VALUE...]", help="by default the papers' four, and cnn"
+        "--models",
+        nargs="+",
+        metavar="NAME[:KEY=VALUE...]",
+        help=f"architectures, each with its own settings, such as capsnet:width=0.5 [{' '.join(MODELS)}]",
     )
     compare.add_argument("--seeds", default="3", metavar="N_OR_LIST", help="how many seeds, or which: 0,1,2 [3]")
-    compare.add_argument("--format", choices=("markdown", "latex"), default="markdown", help="of the printed table")
+    compare.add_argument(
+        "--format", choices=("markdown", "latex"), default="markdown", help="the printed table's format [markdown]"
+    )
     _add_settings(compare, without=("model", "from_model"))
 
     command("zoo", "list the pretrained models", False)

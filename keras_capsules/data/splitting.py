@@ -152,8 +152,8 @@ class _Splitter:
             held = _held(self.strata[pool], self.units[pool], fraction, np.zeros(len(pool)))
             if held.any():
                 warnings.warn(
-                    f"No input can be spared that the start or the teacher has not trained on, so the {split} score "
-                    "flatters the model. Add new inputs.",
+                    f"No input can be spared that the starting model or the teacher has not trained on, so the "
+                    f"{split} score flatters the model. Add new inputs.",
                     stacklevel=2,
                 )
         if not held.any() and len(set(self.units[pool])) < len(pool):
@@ -225,8 +225,10 @@ class _Splitter:
         counts = {
             f"inputs are copies of one another, in {np.sum(sizes > 1):,} sets": sizes[sizes > 1].sum(),
             "groups are kept whole": len(set(self.groups) - {""}),
-            "inputs are left out, as a copy or their group is in a later split": np.sum(left_out & ~by_start),
-            "scored inputs are left out, as the start or the teacher has trained on them": by_start.sum(),
+            "inputs are left out, as a copy or their group is in the validation or test split": np.sum(
+                left_out & ~by_start
+            ),
+            "scored inputs are left out, as the starting model or the teacher has trained on them": by_start.sum(),
             "validation or test inputs are like training inputs": leaking.sum(),
             "of those are not scored": np.sum((splits == "test") & leaking & ~self.scored(splits)),
         }

@@ -61,10 +61,6 @@ def select(
     return Scored(tested, "all" if name == "train" else name, len(whole) - len(split))
 
 
-def scored_split(model: keras.Model, source: Any, **options: Any) -> tuple[Split, str]:
-    return select(model, source, **options)[:2]
-
-
 def scope_of(scope: str, left_out: int) -> str:
     """What was scored, in words."""
     return SCOPES[scope] + f", without {left_out:,} inputs that the model has trained on" * bool(left_out)
@@ -89,7 +85,7 @@ def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
 def measured(model: keras.Model, split: Split, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:
     """The model's scores, and all that `evaluate` makes of them."""
     unknown_batches = None if unknown is None else _unknown_batches(model, unknown)
-    outputs = answers.of_batches(model, scoring.batches_of(split))
+    outputs = answers.of_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
     result = metrics.summary(split.labels, outputs["scores"], spec_of(model).class_names, split.labels_per_input)
     if split.angles is not None and "angle" in outputs:
         result["angle_error"] = float(np.median(np.abs((outputs["angle"] - split.angles + 180) % 360 - 180)))

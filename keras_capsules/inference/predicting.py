@@ -87,7 +87,7 @@ def predict(
     if top_k is not None:
         checks.whole("top_k", top_k)
     files = list(pictures_in(paths))
-    model = usable(model)
+    model = scoring.for_inference(usable(model), len(files))
     preprocessor = Preprocessor.of(model)
     names, multi_label = spec_of(model).labels, spec_of(model).multi_label
     size = scoring.batch_size_for(preprocessor.shape)

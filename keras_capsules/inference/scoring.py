@@ -9,10 +9,12 @@ import keras
 import numpy as np
 
 from keras_capsules.data.splits import Split, check_pixels
+from keras_capsules.models.copying import inference_copy
 from keras_capsules.models.pretrained import resolve
-from keras_capsules.spec import spec_of
+from keras_capsules.spec import HasSpec, spec_of
 
 THRESHOLD = 0.5  # above it, a multi-label model's class counts as present
+MANY_INPUTS = 500
 _RETRAIN = "Train it again with a lower --learning-rate, or without --mixed-precision."
 
 
@@ -48,6 +50,11 @@ def check_model(model: Any, source: Any = None) -> None:
 def scores_of(model: keras.Model, batches: Iterable[np.ndarray]) -> np.ndarray:
     outputs = (keras.tree.flatten(model.predict_on_batch(batch))[0] for batch in batches)
     return np.concatenate([np.asarray(output, "float32") for output in outputs])
+
+
+def for_inference(model: keras.Model, count: int) -> keras.Model:
+    """The model that scores `count` inputs soonest. Folding its batch norms takes as long as a few hundred do."""
+    return inference_copy(model) if count >= MANY_INPUTS and isinstance(model, HasSpec) else model
 
 
 def finite(scores: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def squares(white=False):
     x = np.zeros((len(Y), 28, 28, 1), "uint8")
     x[:, 10:18, 10:18] = 20 * 2 ** Y[:, None, None, None] // 2
     grain = np.random.default_rng(0).permuted(np.tile(np.arange(36) % 3, (len(Y), 1)), axis=1).astype("uint8")
-    x[:, 11:17, 11:17] += grain.reshape(-1, 6, 6, 1) - np.uint8(1)
+    x[:, 11:17, 11:17] = x[:, 11:17, 11:17] // 2 * (1 + grain.reshape(-1, 6, 6, 1))
     return 255 - x if white else x
 
 

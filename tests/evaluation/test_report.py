@@ -50,14 +50,17 @@ def test_the_page_leaves_out_what_a_model_lacks(tmp_path):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_sweeps_and_coupling_maps_for_any_architecture_and_shape(architecture):
-    model, (x, _) = architecture((19, 26, 5), 3, width=TINY, routings=2), patterns(2, 2, (19, 26, 5))
+    model, (x, _) = architecture((19, 26, 5), 3, width=TINY), patterns(2, 2, (19, 26, 5))
     sheet = kc.plots.dimension_sweep(model, x[0], steps=3).axes[0].images[0].get_array()
-    assert sheet.shape == (3 * 19, 16 * 26) and not np.allclose(sheet[:19], sheet[-19:])
+    assert sheet.shape == (3 * 19, min(16, model.capsules(x).shape[-1]) * 26) and not np.allclose(
+        sheet[:19], sheet[-19:]
+    )
     np.testing.assert_allclose(sheet[19:38, :26], model.reconstruct(x[:1])[0].mean(axis=-1) / 255, atol=1e-4)
-    maps = kc.plots._coupling_maps(model, x.astype("float32"))
-    grids = {"CapsNet": (2, 5), "FeatureCapsNet": (2, 5), "CapsNeXt": (2, 3)}
-    assert maps.shape[2:] == grids.get(architecture.__name__, (3, 4))
-    assert np.allclose(maps[:, 0], 1) and not np.allclose(maps[:, 1], 1)
+    grids = {"CapsNet": (2, 5), "FeatureCapsNet": (2, 5), "CapsNeXt": (2, 3), "DeepCaps": (3, 4), "DLCapsNet": (3, 4)}
+    if architecture.__name__ in grids:
+        maps = kc.plots.coupling_maps(model, x.astype("float32"))
+        assert maps.shape[2:] == grids[architecture.__name__]
+        assert np.allclose(maps[:, 0], 1) and not np.allclose(maps[:, 1], 1)
 
 
 def test_dead_capsules_are_counted():
@@ -71,7 +74,7 @@ def test_dead_capsules_are_counted():
 
 def test_the_worst_mistakes_come_first():
     scores = np.array([[0.9, 0.1], [0.4, 0.6], [0.1, 0.9], [0.7, 0.3]])
-    assert kc.plots._worst(np.array([0, 0, 0, 1]), scores, 9).tolist() == [2, 3, 1]
+    assert kc.plots.worst_rows(np.array([0, 0, 0, 1]), scores, 9).tolist() == [2, 3, 1]
 
 
 def test_robustness_cuts_routing_in_every_layer():

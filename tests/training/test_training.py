@@ -61,7 +61,10 @@ def test_two_phases_and_the_run_folder(tmp_path, capsys):
         assert_same_weights(holder.get_weights(), spy.ends[best][1])
 
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert metrics == run.metrics and metrics["test_accuracy"] == (saved.predict(test[0]).argmax(1) == test[1]).mean()
+    assert (
+        metrics == run.metrics
+        and metrics["test_accuracy"] == (saved.predict_on_batch(test[0]).argmax(1) == test[1]).mean()
+    )
     with open(tmp_path / "history.csv") as file:
         assert [row["phase"] for row in csv.DictReader(file)] == ["soft"] * 3 + ["hard"] * 2
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
