@@ -97,10 +97,11 @@ def dimension_sweep(
         reach: The largest change.
         steps: Pictures for each dimension.
     """
-    capsules = model.capsules(_batch(model, [image]))[0]
+    twice = _batch(model, [image, image])  # some CPUs' kernels for a batch of one are very slow
+    capsules = model.capsules(twice)[0]
     # An algorithm's own activations need not follow the lengths.
     by_class = isinstance(anatomy.head_of(model), ClassScores)
-    activations = _array(model(_batch(model, [image])))[0] if by_class else np.linalg.norm(capsules, axis=-1)
+    activations = _array(model(twice))[0] if by_class else np.linalg.norm(capsules, axis=-1)
     index = int(activations.argmax()) if capsule is None else capsule
     dim = capsules.shape[1]
     changed = np.tile(capsules, (steps, dim, 1, 1))

@@ -118,8 +118,8 @@ def _sections(
             "In each column one value of the first image's most active capsule is lowered or raised. "
             "A column that does not change is a dimension that the decoder does not use.",
         )
-    if any(isinstance(call.layer, CapsuleLayer) for call in anatomy.calls_of(model, sample[:1])):
-        if is_image and plots.coupling_maps(model, sample[:1]) is not None:
+    if any(isinstance(call.layer, CapsuleLayer) for call in anatomy.calls_of(model, sample[[0, 0]])):
+        if is_image and plots.coupling_maps(model, sample[[0, 0]]) is not None:
             yield (
                 "Couplings",
                 plots.coupling_map(model, varied),

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsules._kernels import convolution
 from keras_capsules.data.splits import Split, check_pixels
 from keras_capsules.models.copying import inference_copy
 from keras_capsules.models.pretrained import resolve
@@ -48,7 +49,7 @@ def check_model(model: Any, source: Any = None) -> None:
 
 
 def scores_of(model: keras.Model, batches: Iterable[np.ndarray]) -> np.ndarray:
-    outputs = (keras.tree.flatten(model.predict_on_batch(batch))[0] for batch in batches)
+    outputs = (keras.tree.flatten(convolution.pad_single_batch(model.predict_on_batch, batch))[0] for batch in batches)
     return np.concatenate([np.asarray(output, "float32") for output in outputs])
 
 
