@@ -1,9 +1,9 @@
 """Accuracy of the pretrained models on scans and photos, which are prepared as `predict` prepares them.
 
-python benchmarks/scans.py DATA FORMS GARMENTS
+python benchmarks/scans.py DATA FORMS SCANS GARMENTS
 
-DATA holds mnist.npz and cmaterdb-basic.npz. FORMS is `numbers/` of BSI-Business-Systems-Integration-AG/anagnostes, and
-GARMENTS is `test/` of alexeygrigorev/clothing-dataset-small.
+DATA holds mnist.npz and cmaterdb-basic.npz. FORMS is `numbers/` of BSI-Business-Systems-Integration-AG/anagnostes,
+SCANS is `PNG/` of Bishwaprotapi/Hand-Written, and GARMENTS is `test/` of alexeygrigorev/clothing-dataset-small.
 """
 
 import io
@@ -38,7 +38,7 @@ def row(title: str, names: Sequence[str], files: Sequence[Any], right: Sequence[
     models = [kc.load_pretrained(name) for name in names]
     inputs = kc.data.read_images(files, models[0])
     labels = (model.predict(inputs, verbose=0).argmax(axis=1) for model in models)
-    scores = [f"{100 * np.mean(list(map(np.isin, said, right))):.1f}" for said in labels]
+    scores = [f"{100 * np.mean(list(map(np.isin, predicted, right))):.1f}" for predicted in labels]
     return [title, f"{len(files):,}", *scores]
 
 
@@ -52,13 +52,17 @@ def drawn(title: str, names: Sequence[str], path: Path, kinds: dict[str, Sequenc
         yield row(f"{title}, {kind}", names, files, arrays["y_test"][chosen])
 
 
-def main(data: Path, forms: Path, garments: Path) -> None:
+def main(data: Path, forms: Path, scans: Path, garments: Path) -> None:
     each = {"clean": []} | {title: [mark] for mark, title in TITLES.items()}
     rows = list(drawn("Drawn digits", DIGITS, data / "mnist.npz", each | {"with all four": list(TITLES)}))
     rows += drawn("Drawn Bangla letters", BANGLA, data / "cmaterdb-basic.npz", {"clean": [], "in a box": ["box"]})
     # The writers with odd numbers were looked at while the preparation was designed.
     files = [path for path in sorted(forms.glob("*/?/*.png")) if int(path.parts[-3][:4]) % 2 == 0][::3]
     rows.append(row("Real forms", DIGITS, files, [int(path.parent.name) for path in files]))
+    # So were the scans with even numbers, and those that end in 93.
+    numbers = {path: int(path.stem.split("_")[2]) for path in sorted(scans.glob("DIGIT_*.png"))}
+    files = [path for path, number in numbers.items() if number % 2 and number != 93]
+    rows.append(row("Real small scans", DIGITS, files, [int(path.stem.split("_")[1]) for path in files]))
     files = [path for kind in GARMENTS for path in sorted((garments / kind).iterdir())]
     right = [GARMENTS[path.parent.name] for path in files]
     rows.append(row("Real garments", FASHION, files, right))

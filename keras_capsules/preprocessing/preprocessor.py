@@ -66,8 +66,6 @@ class Preprocessor:
         self.check_takes_pictures()
         return self.with_steps(crop=CROPS[name]) if name in CROPS else self.with_steps(steps=(Step(name),))
 
-    cropping = preparing
-
     @property
     def size(self) -> tuple[int, int]:
         return self.shape[0], self.shape[1]

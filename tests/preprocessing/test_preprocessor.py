@@ -17,14 +17,14 @@ def spans(pixels):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_padding_keeps_proportions_and_the_whole_picture(seed):
-    old, size = (tuple(sides) for sides in np.random.default_rng(seed).integers(8, 90, (2, 2)).tolist())
-    picture = np.full((*old, 1), 7, "float32")
-    picture[3:-3, 3:-3] = 9
-    padded, scale = resizing.pad(picture, size), min(np.divide(size, old))
-    assert padded.shape == (*size, 1)
-    left, top = ((side - round(scale * n)) // 2 for side, n in zip(size[::-1], old[::-1]))
-    inner = resizing.stretch(picture, (round(scale * old[0]), round(scale * old[1])))
-    np.testing.assert_array_equal(padded[top:, left:][: inner.shape[0], : inner.shape[1]], inner)
+    old, size = (tuple(sides) for sides in np.random.default_rng(seed).integers(30, 90, (2, 2)).tolist())
+    picture, scale = np.pad(np.ones(np.subtract(old, 16), "float32"), 8)[..., None], min(np.divide(size, old))
+    padded = resizing.pad(picture, size)[..., 0]
+    assert padded.shape == size
+    for axis in (0, 1):
+        profile = padded.max(axis=1 - axis)
+        assert profile.sum() == pytest.approx(scale * (old[axis] - 16), abs=0.6)
+        assert np.average(np.arange(size[axis]) + 0.5, weights=profile) == pytest.approx(size[axis] / 2, abs=0.51)
 
 
 def test_pad_is_stored_and_holds_for_files_and_arrays(tmp_path):

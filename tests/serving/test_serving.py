@@ -179,7 +179,7 @@ def test_the_check_runs_on_the_cpu_where_the_default_device_has_tf32(tmp_path, m
 
     monkeypatch.setattr(tf.saved_model, "load", load_with_tf32)
     model, x = small_model(shape=(20, 20, 2)), patterns(8, 2, (20, 20, 2))[0].astype("float32")
-    model.set_weights([weight * 5 for weight in model.get_weights()])  # scores as large as a trained model's
+    model.set_weights([weight * 2.5 for weight in model.get_weights()])  # scores as large as a trained model's
     loaded = load_with_tf32(str(kc.serving.export(model, tmp_path)))
     assert np.abs(loaded.signatures["serving_default"](images=x)["scores"] - model(x)).max() > 1e-4
 
