@@ -130,8 +130,8 @@ class Preprocessor:
         """The character or object in a picture, in grey at the model's size. `glyphs.fit` explains the arguments."""
         crop = self.preprocessing.crop
         assert crop is not None
-        if self.preprocessing.fit == "pad":  # nothing is stretched, not even to fill an input that is not square
-            crop, aspect = dataclasses.replace(crop, keep_aspect=True), aspect * (self.shape[0] / self.shape[1])
+        if self.preprocessing.fit == "pad":  # proportions are kept even in an input that is not square
+            aspect = aspect * (self.shape[0] / self.shape[1])
         return glyphs.fit(canvas, aspect, self.size, crop)[..., None]
 
     def apply_steps(self, image: Tensor) -> Tensor:

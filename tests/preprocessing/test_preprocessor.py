@@ -39,9 +39,10 @@ def test_a_rotcapsnets_pictures_are_never_stretched():
     built = kc.models.RotCapsNet((24, 24, 1), 2, width=TINY, decoder=False)
     for model in (built, kc.models.Ensemble([built])):
         assert spans(kc.data.read_images([DISC], model)) == (8, 8)
+    built.preparation["ink"] = "light"
     oblong = np.full((90, 90), 240, "uint8")
     oblong[20:70, 35:60], oblong[24:66, 39:56] = 20, 240
-    height, width = spans(255 - kc.data.read_images([oblong], kc.load_pretrained("rot_capsnet_cmaterdb_basic")))
+    height, width = spans(kc.data.read_images([oblong], built))
     assert abs(height - 2 * width) <= 3
 
 

@@ -191,7 +191,7 @@ def test_the_graph_is_the_same_on_every_machine_unless_a_cpu_is_asked_for(tmp_pa
         graphs.append(op_types(kc.serving.export(model, tmp_path)))
     assert graphs[0] == graphs[1] and "Conv2D" in graphs[0] and "Conv3D" not in graphs[0]
     padded = op_types(kc.serving.export(model, tmp_path, for_avx2=True))
-    assert padded.count("GatherV2") > graphs[0].count("GatherV2")
+    assert len(padded) > len(graphs[0]) and "Conv3D" not in padded
 
 
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
