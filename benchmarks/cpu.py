@@ -123,8 +123,6 @@ def cases() -> Iterator[Case]:
         step = partial(training, build, shape, 10, width=width)
         yield Case("bfloat16", f"{build.__name__}, width {width:g}", step, partial(step, mixed=True))
     yield Case("feed", "128 images of 224x224x3", partial(feeding, "float32"), partial(feeding, "uint8"))
-    for title, batch in ("One image", 1), ("64 images", 64):
-        yield Case("serving", title, partial(served, batch, False), partial(served, batch, True))
     yield Case(
         "latency", "One image of 64x64x3", *(partial(latency, x, (64, 64, 3)) for x in (M.DeepCaps, M.DLCapsNet))
     )
