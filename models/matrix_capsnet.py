@@ -1,6 +1,7 @@
 """Matrix capsules: Hinton, Sabour and Frosst, "Matrix Capsules with EM Routing" (2018)."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from keras import layers
 
@@ -36,12 +37,12 @@ def MatrixCapsNet(
     types = scaled(32, width)
     images, pixels = image_input(input_shape, value_range, resize_to, "matrix_capsnet")
     algorithm = table.get(routing, routings, in_architecture=True)
-    routed = {"routing": algorithm, "squash": squash, "matrix_poses": True, "return_activations": True}
+    routed = partial(ConvRouting, routing=algorithm, squash=squash, matrix_poses=True, return_activations=True)
 
     x = layers.Conv2D(max(32, types), 5, 2, "same", "channels_last", activation="relu", name="stem")(pixels)
     poses, activations = _primary_capsules(x, types)
-    poses, activations = ConvRouting(types, 16, 3, 2, name="conv_capsules_1", **routed)(poses, activations=activations)
-    poses, activations = ConvRouting(types, 16, 3, 1, name="conv_capsules_2", **routed)(poses, activations=activations)
+    poses, activations = routed(types, 16, 3, 2, name="conv_capsules_1")(poses, activations=activations)
+    poses, activations = routed(types, 16, 3, 1, name="conv_capsules_2")(poses, activations=activations)
     classes = MatrixClassCaps(num_classes, 16, algorithm, squash=squash, name="class_capsules")
     capsules = classes(poses, activations=activations)
 
