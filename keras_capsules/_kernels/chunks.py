@@ -119,7 +119,7 @@ class Chunked(Level):
 
     def __init__(self, capsules: Tensor, kernel: Tensor, on_cpu: bool = True) -> None:
         super().__init__(capsules, kernel)
-        self._size = chunk_size(_batch(capsules), *kernel.shape[:3], on_cpu)
+        self._size = chunk_size(_batch(capsules), self.inputs, kernel.shape[1], kernel.shape[2], on_cpu)
         self._count = -(-self.inputs // self._size)
 
     def _split(self, x: Tensor) -> Tensor:

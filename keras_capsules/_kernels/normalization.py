@@ -29,12 +29,12 @@ def _sweep(job: int, x: Array, dy: Array, factors: list[Array], floor: float, em
     step = max(1, SLICE // width)
     count = -(-x.size // (step * width))
     out = np.empty((count, 2, abreast, channels), "float32") if sums else empty(x.shape)
-    x_rows, dy_rows, table, out_rows = (array.reshape(-1, width) for array in (x, dy, table, out))
+    x_rows, dy_rows, columns, out_rows = (array.reshape(-1, width) for array in (x, dy, table, out))
 
     def work(index: int) -> None:
         rows = slice(index * step, (index + 1) * step)
         target = out_rows[2 * index : 2 * index + 2] if sums else out_rows[rows]
-        extensions.load("_normalization").run(job, x_rows[rows], dy_rows[rows], table, floor, target)
+        extensions.load("_normalization").run(job, x_rows[rows], dy_rows[rows], columns, floor, target)
 
     extensions.in_threads(work, count)
     return out.sum(axis=(0, 2), dtype="float64") / (x.size // channels) if sums else out

@@ -53,7 +53,7 @@ def test_the_report_shows_the_algorithms_own_couplings():
     couplings = model.couplings(x)
     assert couplings.shape == (2, 1, 8, 3) and (couplings.min(), couplings.max()) == pytest.approx((0.3, 0.4), abs=1e-4)
     own = couplings[np.arange(2), :, :, numpy(model(x)).argmax(axis=1)]
-    np.testing.assert_allclose(plots._coupling_maps(model, x), 3 * own.reshape(2, 1, 2, 2, 2).mean(-1), atol=1e-6)
+    np.testing.assert_allclose(plots.coupling_maps(model, x), 3 * own.reshape(2, 1, 2, 2, 2).mean(-1), atol=1e-6)
     assert robustness.without_routing(model) is None
 
 
@@ -64,7 +64,7 @@ def test_a_layer_with_its_own_call_is_not_shown_as_dynamic_routing():
 
     images = keras.Input((20, 20, 1))
     model = kc.models.CapsuleModel(images, kc.layers.Length()(Mine(3, 4)(kc.layers.PrimaryCaps(2, 8, 9, 9)(images))))
-    assert plots._coupling_maps(model, X[:2]) is None and robustness.without_routing(model) is None
+    assert plots.coupling_maps(model, X[:2]) is None and robustness.without_routing(model) is None
     with pytest.raises(ValueError, match="Mine replaces call"):
         model.couplings(X[:2])
 
