@@ -142,7 +142,8 @@ def test_int8_halves_the_file_and_keeps_the_labels(cli, tmp_path):
     assert status == 0 and all(word in out for word in ("size", "accuracy", "latency", "float32", "int8")), errors
     before = json.loads((tmp_path / "model.json").read_text())["files"]["model.tflite"]["int8"]["before"]
     assert (tmp_path / "model.tflite").stat().st_size <= before["bytes"] / 2
-    labels = answers(tmp_path / "model.tflite", test.inputs())["scores"].argmax(axis=1)
+    canvases = np.stack([on_canvas(image, (256, 256)) for image in test.inputs()])
+    labels = answers(tmp_path / "model.tflite", canvases)["scores"].argmax(axis=1)
     assert np.mean(labels == kc.load_pretrained(name).predict(test.inputs(), verbose=0).argmax(axis=1)) >= 0.98
 
 
