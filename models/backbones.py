@@ -12,11 +12,12 @@ from keras import layers
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import note
 from keras_capsules.layers import ClassScores, FeatureScores, PrimaryCaps
+from keras_capsules.models import hub
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import class_capsules, feature_capsules, tempered
 from keras_capsules.models.pretrained import resolve
 
-IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+KERAS_HUB = "keras-hub"  # as a revision: KerasHub reads the backbone, as it did for a run in format 1
 
 
 def from_backbone(
@@ -84,7 +85,7 @@ def _application(name: str, size: Sequence[int]) -> tuple[keras.Model, Callable[
     builders = {key.lower(): key for key in dir(keras.applications) if key[0].isupper()}
     if name.lower().replace("_", "") not in builders:
         raise ValueError(
-            f"The backbone {name!r} is no .keras file, no hf:// preset and not in keras.applications. "
+            f"The backbone {name!r} is no .keras file, no folder, no name on the Hugging Face Hub and not in keras.applications. "
             f"Did you mean {checks.nearest(name, builders.values())!r}?"
         )
     key = builders[name.lower().replace("_", "")]
@@ -101,7 +102,10 @@ def _preset(name: str) -> tuple[keras.Model, Callable[..., Any]]:
     try:
         import keras_hub
     except ImportError as error:
-        raise ImportError(f"The backbone {name} needs KerasHub: install keras-capsules[hub]. ({error})") from None
+        raise ImportError(
+            f"The backbone {name} is no ResNet, ViT or DINOv2, and needs KerasHub: install keras-capsules[hub]. ({error})"
+        ) from None
+    name = f"hf://{name.removeprefix('hf://')}" if hub.is_name(name) else name
     backbone = keras_hub.models.Backbone.from_preset(name)
     try:
         converter = keras_hub.layers.ImageConverter.from_preset(name)
@@ -110,29 +114,35 @@ def _preset(name: str) -> tuple[keras.Model, Callable[..., Any]]:
         scale = offset = None
     if scale is None:
         note(f"{name} states no pixel scaling, so ImageNet's mean and deviation are used.")
-        scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
+        mean, deviation = np.array(hub.IMAGENET)
+        scale, offset = 1 / (255 * deviation), -mean / deviation
     return backbone, lambda pixels: pixels * np.asarray(scale) + np.asarray(0 if offset is None else offset)
 
 
-def named_backbone(name: str, input_shape: Sequence[int], value_range: Sequence[float]) -> keras.Model:
+def named_backbone(
+    name: str, input_shape: Sequence[int], value_range: Sequence[float], revision: str | None = None
+) -> keras.Model:
     """A pretrained backbone behind the scaling that it was trained with, for grey or RGB images.
 
-    `name` is a `.keras` file that takes 0-255 pixels, a KerasHub preset, or a name in `keras.applications`.
+    `name` is a model of `timm` or `transformers` on the Hugging Face Hub or in a folder, a `.keras` file that takes
+    0-255 pixels, a KerasHub preset, or a name in `keras.applications`.
     """
     if name.endswith(".keras"):
         backbone, preprocess = resolve(name), lambda pixels: pixels
-    elif "://" in name or Path(name).is_dir():
+    elif revision != KERAS_HUB and (checkpoint := hub.find(name, revision)):
+        backbone, preprocess = checkpoint.body(input_shape[:2]), checkpoint.scaling()
+    elif "://" in name or hub.is_name(name) or Path(name).is_dir():
         backbone, preprocess = _preset(name)
     else:
         backbone, preprocess = _application(name, input_shape[:2])
 
     # Every such scaling is affine, and some swap channels: read it off from black and the primary colours.
-    own, wanted = input_shape[-1], backbone.inputs[0].shape[-1]
-    if own != wanted and {own, wanted} != {1, 3}:
-        raise ValueError(f"The backbone takes {wanted} channels, but the images have {own}.")
+    channels, wanted = input_shape[-1], backbone.inputs[0].shape[-1]
+    if channels != wanted and {channels, wanted} != {1, 3}:
+        raise ValueError(f"The backbone takes {wanted} channels, but the images have {channels}.")
     probes = np.concatenate([np.zeros((1, wanted)), 255 * np.eye(wanted)]).astype("float32")
     answers = np.asarray(preprocess(probes[None, None]))[0, 0]
-    mix = np.eye(own) if own == wanted else np.ones((1, 3)) if own == 1 else np.array([[0.299], [0.587], [0.114]])
+    mix = {wanted: np.eye(wanted)}.get(channels, np.ones((1, 3)) if channels == 1 else [[0.299], [0.587], [0.114]])
     kernel = mix @ (answers[1:] - answers[0]) / (value_range[1] - value_range[0])
     convert = layers.Dense(wanted, trainable=False, dtype="float32", name="to_backbone")
     images = keras.Input(input_shape)
