@@ -12,11 +12,10 @@ from recording import record
 
 import keras_capsules as kc
 from keras_capsules.models.pretrained import manifest
-from keras_capsules.training.suggestions import FOR_CHARACTERS, FOR_PHOTOS
 
 SETS = {
-    "omniglot-199.npz": (FOR_CHARACTERS, {"epochs": 8}),
-    "clothing": (FOR_PHOTOS, {"epochs": 20, "shots": 50, "flip": "horizontal"}),
+    "omniglot-199.npz": ("capsnext_cmaterdb_basic", {"epochs": 8}),
+    "clothing": ("capsnext_cifar100", {"epochs": 20, "shots": 50, "flip": "horizontal"}),
 }
 
 

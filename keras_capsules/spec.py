@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 import keras
 import numpy as np
@@ -108,6 +108,7 @@ class Calibration(TypedDict):
     """What `keras_capsules.calibrate` found. It holds for one set of weights."""
 
     count: int  # of the inputs that it was fitted to
+    accuracy: NotRequired[float]  # on those, where each has one label
     slope: float  # a logit is `slope * score + log_slope * log(score)`
     log_slope: float
     offset: float | None  # added to each logit of a multi-label model

@@ -1,5 +1,6 @@
 """Capsules on top of any model that gives a feature map."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -85,8 +86,8 @@ def _application(name: str, size: Sequence[int]) -> tuple[keras.Model, Callable[
     builders = {key.lower(): key for key in dir(keras.applications) if key[0].isupper()}
     if name.lower().replace("_", "") not in builders:
         raise ValueError(
-            f"The backbone {name!r} is no .keras file, no folder, no name on the Hugging Face Hub and not in keras.applications. "
-            f"Did you mean {checks.nearest(name, builders.values())!r}?"
+            f"The backbone {name!r} is no .keras file, no folder, no name on the Hugging Face Hub and not in "
+            f"keras.applications. Did you mean {checks.nearest(name, builders.values())!r}?"
         )
     key = builders[name.lower().replace("_", "")]
     builder = getattr(keras.applications, key)
@@ -103,7 +104,8 @@ def _preset(name: str) -> tuple[keras.Model, Callable[..., Any]]:
         import keras_hub
     except ImportError as error:
         raise ImportError(
-            f"The backbone {name} is no ResNet, ViT or DINOv2, and needs KerasHub: install keras-capsules[hub]. ({error})"
+            f"The backbone {name} is no ResNet, ViT or DINOv2, and needs KerasHub: install keras-capsules[hub]. "
+            f"({error})"
         ) from None
     name = f"hf://{name.removeprefix('hf://')}" if hub.is_name(name) else name
     backbone = keras_hub.models.Backbone.from_preset(name)
@@ -120,21 +122,30 @@ def _preset(name: str) -> tuple[keras.Model, Callable[..., Any]]:
 
 
 def named_backbone(
-    name: str, input_shape: Sequence[int], value_range: Sequence[float], revision: str | None = None
+    name: str,
+    input_shape: Sequence[int],
+    value_range: Sequence[float],
+    *,
+    revision: str | None = None,
+    resize_to: Sequence[int] | None = None,
+    largest_grid: int | None = None,
+    trainable: bool = True,
 ) -> keras.Model:
     """A pretrained backbone behind the scaling that it was trained with, for grey or RGB images.
 
     `name` is a model of `timm` or `transformers` on the Hugging Face Hub or in a folder, a `.keras` file that takes
-    0-255 pixels, a KerasHub preset, or a name in `keras.applications`.
+    0-255 pixels, a KerasHub preset, or a name in `keras.applications`. It sees the images at `resize_to`, and its map
+    is averaged down to `largest_grid` positions a side.
     """
+    size = resize_to or input_shape[:2]
     if name.endswith(".keras"):
         backbone, preprocess = resolve(name), lambda pixels: pixels
     elif revision != KERAS_HUB and (checkpoint := hub.find(name, revision)):
-        backbone, preprocess = checkpoint.body(input_shape[:2]), checkpoint.scaling()
+        backbone, preprocess = checkpoint.body(size), checkpoint.scaling()
     elif "://" in name or hub.is_name(name) or Path(name).is_dir():
         backbone, preprocess = _preset(name)
     else:
-        backbone, preprocess = _application(name, input_shape[:2])
+        backbone, preprocess = _application(name, size)
 
     # Every such scaling is affine, and some swap channels: read it off from black and the primary colours.
     channels, wanted = input_shape[-1], backbone.inputs[0].shape[-1]
@@ -146,6 +157,12 @@ def named_backbone(
     kernel = mix @ (answers[1:] - answers[0]) / (value_range[1] - value_range[0])
     convert = layers.Dense(wanted, trainable=False, dtype="float32", name="to_backbone")
     images = keras.Input(input_shape)
-    features = backbone(convert(images))
+    x = convert(images)
+    if not trainable:
+        backbone.trainable = False
+    features = backbone(layers.Resizing(*resize_to, data_format="channels_last")(x) if resize_to else x)
+    if largest_grid and len(features.shape) == 4 and max(features.shape[1:3]) > largest_grid:
+        window = [math.ceil(side / largest_grid) for side in features.shape[1:3]]
+        features = layers.AveragePooling2D(window, padding="same", data_format="channels_last")(features)
     convert.set_weights([kernel, answers[0] - value_range[0] * kernel.sum(axis=0)])
     return keras.Model(images, features, name="backbone")

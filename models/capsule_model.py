@@ -10,11 +10,12 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._kernels import convolution, loss_scaling, xla
+from keras_capsules._utils import checks
 from keras_capsules._utils.types import Tensor
 from keras_capsules.layers.base import RoutingLayer, register
 from keras_capsules.layers.matrix import MatrixClassCaps
 from keras_capsules.layers.recording import Call, recorded_calls
-from keras_capsules.models import anatomy
+from keras_capsules.models import anatomy, explanation
 from keras_capsules.models.migrations import FORMAT_VERSION, migrated
 from keras_capsules.models.portability import for_this_keras
 from keras_capsules.routing import EM
@@ -193,6 +194,28 @@ class CapsuleModel(keras.Model, HasSpec):
             return call.layer.couplings(call.inputs, **call.options)
 
         return anatomy.observe(self, x, read)
+
+    def explain(self, x: Any, labels: Any = None) -> np.ndarray:
+        """Each position's share in a class's score: `(batch, *input size)`. An input's shares add up to that score.
+
+        A capsule is its bias plus a sum of votes, and a vote's share is its projection on the capsule. The bias's
+        share is spread evenly. It needs votes that keep their positions, which `EfficientCapsNet`'s do not.
+
+        Args:
+            x: A batch of inputs.
+            labels: A class for each input, by index or by name. By default the predicted one.
+        """
+        x = np.asarray(x)
+        x = x[..., None] if x.ndim < len(self.input_shape) else x
+        if labels is not None:
+            indices = {name: index for index, name in enumerate(self.spec.labels)}
+            given = np.broadcast_to(np.ravel(labels), len(x)).tolist()
+            labels = np.array(
+                [indices[checks.choice("A label", c, indices)] if isinstance(c, str) else c for c in given]
+            )
+            if labels.dtype.kind not in "iu" or not 0 <= labels.min() <= labels.max() < self.spec.num_classes:
+                raise ValueError(f"labels must be class names, or indices from 0 to {self.spec.num_classes - 1}.")
+        return explanation.explain(self, x, labels)
 
     def angles(self, x: Any) -> np.ndarray:
         """Each image's rotation from the upright of its predicted class: degrees counter-clockwise, -180 to 180.

@@ -44,7 +44,9 @@ class Checkpoint:
     def kind(self) -> str | None:
         """Its key in the table of bodies, or None if it is of another kind."""
         config = self.config
-        kind = "resnet" if re.fullmatch(resnet.TIMM_NAMES, str(config.get("architecture"))) else config.get("model_type")
+        kind = (
+            "resnet" if re.fullmatch(resnet.TIMM_NAMES, str(config.get("architecture"))) else config.get("model_type")
+        )
         return kind if kind in _BODIES else None
 
     def scaling(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -68,7 +70,9 @@ class Checkpoint:
 
         path = self.folder / "model.safetensors"
         if not path.is_file():
-            raise FileNotFoundError(f"There is no {path}. Weights are read from that format alone, which holds no code.")
+            raise FileNotFoundError(
+                f"There is no {path}. Weights are read from that format alone, which holds no code."
+            )
         try:
             return _BODIES[str(self.kind)](self.config, safetensors.numpy.load_file(path), size)
         except (safetensors.SafetensorError, KeyError, NotImplementedError) as error:

@@ -32,6 +32,10 @@ ARCHITECTURES = {
     "rot_capsnet": Architecture(
         "rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy", prepare="pad"
     ),
-    "efficient_capsnet": Architecture("efficient_capsnet", "EfficientCapsNet", smallest=11),
-    "matrix_capsnet": Architecture("matrix_capsnet", "MatrixCapsNet", loss="spread", smallest=13),
+    "efficient_capsnet": Architecture("efficient_capsnet", "EfficientCapsNet", width=1.0, smallest=11),
+    "matrix_capsnet": Architecture("matrix_capsnet", "MatrixCapsNet", loss="spread", learning_rate=0.02, smallest=13),
+}
+HEAD = "capsule_head"  # it needs a backbone, and so is no architecture of its own
+ROWS = ARCHITECTURES | {
+    HEAD: Architecture(HEAD, HEAD, ("resize_to", "routings", "routing", "squash"), "cross_entropy", learning_rate=0.003)
 }

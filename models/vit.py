@@ -60,18 +60,22 @@ class Attention(layers.Layer):
 
 @register
 class TokenMap(layers.Layer):
-    """Tokens as a map `(batch, *grid, 2 * dim)`: each patch's token, and beside it the class token."""
+    """The last and the middle block's tokens as one map `(batch, *grid, 3 * dim)`.
+
+    Each position holds its last token, the last class token, and its middle token, which keeps more of the texture.
+    """
 
     def __init__(self, grid: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.grid = tuple(grid)
 
-    def call(self, tokens: Tensor) -> Tensor:
-        everywhere = ops.tile(tokens[:, :1], (1, tokens.shape[1] - 1, 1))
-        return ops.reshape(ops.concatenate([tokens[:, 1:], everywhere], -1), (-1, *self.grid, 2 * tokens.shape[2]))
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        last, middle = inputs
+        parts = [last[:, 1:], ops.tile(last[:, :1], (1, last.shape[1] - 1, 1)), middle[:, 1:]]
+        return ops.reshape(ops.concatenate(parts, -1), (-1, *self.grid, 3 * last.shape[2]))
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (input_shape[0], *self.grid, 2 * input_shape[2])
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return (input_shape[0][0], *self.grid, 3 * input_shape[0][2])
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"grid": self.grid}
@@ -127,6 +131,7 @@ def vision_transformer(config: Mapping[str, Any], weights: Weights, size: Sequen
     patches = layers.Conv2D(dim, patch, patch, data_format="channels_last", name="patches")
     x = _filled(patches, images, kernel.transpose(2, 3, 1, 0), bias)
     x = _filled(TokenEmbedding(name="tokens"), x, _positions(weights, grid))
+    blocks = []
     for index in range(config["num_hidden_layers"]):
         source, name = f"encoder.layer.{index}", f"block_{index + 1}"
         before, after, widen, narrow = (f"{source}.{part}" for part in _NAMES[kind])
@@ -140,4 +145,6 @@ def vision_transformer(config: Mapping[str, Any], weights: Weights, size: Sequen
         x = layers.Add(name=f"{name}_attended")([x, y])
         y = dense(norm(x, after, f"{name}_norm_2"), {widen: 1}, f"{name}_widen", "gelu")
         x = layers.Add(name=name)([x, dense(y, {narrow: second}, f"{name}_narrow")])
-    return keras.Model(images, TokenMap(grid, name="map")(norm(x, "layernorm", "norm")), name=kind)
+        blocks.append(x)
+    tokens = [norm(x, "layernorm", "norm"), norm(blocks[len(blocks) // 2], "layernorm", "middle_norm")]
+    return keras.Model(images, TokenMap(grid, name="map")(tokens), name=kind)

@@ -8,23 +8,30 @@ import keras
 from keras_capsules import models
 from keras_capsules.data import Data
 from keras_capsules.models.backbones import named_backbone
-from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.models.capsule_head import capsule_head
+from keras_capsules.models.table import HEAD, ROWS
 from keras_capsules.routing import Algorithm, table
 from keras_capsules.spec import HasSpec
 from keras_capsules.training.effects import BACKBONE_SETTINGS
 from keras_capsules.training.settings import Recipe
 
+MANY_INPUTS = 5000  # from which a frozen map is kept coarser, to spare the disk
 Builder = Callable[[tuple[int, ...], int], keras.Model]
 
 
 def _architecture(plan: Recipe, data: Data, multi_label: bool) -> keras.Model:
-    row = ARCHITECTURES[plan.model]
+    row = ROWS[plan.model]
     options: dict[str, Any] = {key: value for key in row.settings if (value := vars(plan)[key]) is not None}
     if isinstance(plan.routing, Algorithm) and "routing" in options:  # the user's object stays as it is
         options["routing"] = table.copy(plan.routing)
     if plan.backbone:
-        backbone = named_backbone(plan.backbone, data.input_shape, data.value_range)
-        backbone.layers[-1].trainable = not plan.freeze
+        body: dict[str, Any] = {"revision": plan.backbone_revision, "trainable": not plan.freeze}
+        if plan.model == HEAD:
+            grid = 8 if len(data.train or ()) < MANY_INPUTS else 4
+            body |= {"resize_to": options.pop("resize_to", None), "largest_grid": grid}
+        backbone = named_backbone(plan.backbone, data.input_shape, data.value_range, **body)
+        if plan.model == HEAD:
+            return capsule_head(backbone, data.num_classes, value_range=data.value_range, **options)
         head = {key: value for key, value in options.items() if key in BACKBONE_SETTINGS}
         return models.from_backbone(backbone, data.num_classes, value_range=data.value_range, **head)
     options |= {"multi_label": multi_label} if row.takes_multi_label else {}
@@ -41,7 +48,9 @@ def build(plan: Recipe, data: Data, start: keras.Model | None = None, builder: B
     if builder is not None:
         model = builder(data.input_shape, data.num_classes)
     elif start is not None:
-        model = models.with_classes(start, data.class_names or data.num_classes, plan.freeze, multi_label=multi_label)
+        model = models.with_classes(
+            start, data.class_names or data.num_classes, bool(plan.freeze), multi_label=multi_label
+        )
         model.name = model.spec.architecture or model.name  # it is no longer the model that it started from
     else:
         model = _architecture(plan, data, multi_label)

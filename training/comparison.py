@@ -12,7 +12,7 @@ import numpy as np
 from keras_capsules._utils import checks, outputs, tables
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
-from keras_capsules.models.table import ARCHITECTURES, Architecture
+from keras_capsules.models.table import ROWS, Architecture
 from keras_capsules.spec import SeenInputs, spec_of
 from keras_capsules.training import effects, ensembles
 from keras_capsules.training.building import Builder, build
@@ -23,10 +23,11 @@ from keras_capsules.training.plan import resolve
 from keras_capsules.training.reading import read
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.run_folder import RunFolder
-from keras_capsules.training.settings import MODELS, Recipe, layered
+from keras_capsules.training.settings import AUTO, MODELS, Recipe, layered
 from keras_capsules.training.starts import Starts
 
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
+_BASE = {"model": "dl_capsnet"}  # for an entry that names none
 _SHARED = {*Recipe().part("data"), "validation_fraction", "seed", "from_model"}
 
 
@@ -59,6 +60,8 @@ def _entries(models: Sequence[str] | Mapping[str, Any]) -> list[_Entry]:
     entries = []
     for title, model in (models if isinstance(models, Mapping) else {name: name for name in models}).items():
         settings = {} if callable(model) else _variant(model) if isinstance(model, str) else model
+        if settings.get("model") == AUTO:
+            raise ValueError("compare takes each model by its name. train --model auto prints what it chooses.")
         if fixed := settings.keys() & _SHARED:
             raise ValueError(
                 f"All models share the data, the splits and the seeds, so {title} cannot set {min(fixed)}."
@@ -74,7 +77,7 @@ def _warn_of_ignored(entries: Sequence[_Entry], shared: Recipe) -> None:
     recipes = [shared.updated(**entry.settings) for entry in entries]
     ignored = [
         effects.of_model(recipe, entry.builder is not None)
-        | effects.of_loss(recipe, recipe.loss or ARCHITECTURES[recipe.model].loss)
+        | effects.of_loss(recipe, recipe.loss or ROWS[recipe.model].loss)
         for entry, recipe in zip(entries, recipes)
     ]
     everywhere = set.intersection(*map(set, ignored))
@@ -112,7 +115,7 @@ def compare(
         A model that cannot take the `protocol` has 0 seeds, and None for these.
     """
     given = [read_settings(recipe), settings]
-    shared, root, replicas = layered(*given), Path(out_dir).expanduser(), Replicas()
+    shared, root, replicas = layered(_BASE, *given), Path(out_dir).expanduser(), Replicas()
     if shared.from_model is not None:
         raise ValueError("compare builds each model anew, so from_model cannot be set. Fine-tune with train.")
     if not isinstance(seeds, int) and shared.changed("seed"):
@@ -131,12 +134,12 @@ def compare(
     folders, recipes = {}, {}
     for entry, seed in itertools.product(entries, dict.fromkeys(seeds)):
         folders[entry.title, seed] = folder = RunFolder(root / entry.folder / f"seed-{seed}", replicas, overwrite)
-        recipes[entry.title, seed] = layered(folder.settings(), of_data, *given, entry.settings, {"seed": seed})
+        recipes[entry.title, seed] = layered(_BASE, folder.settings(), of_data, *given, entry.settings, {"seed": seed})
         folder.check(recipes[entry.title, seed])
     _warn_of_ignored(entries, shared)
 
     teachers = {title: Starts.of(recipe) for (title, _), recipe in recipes.items()}
-    padding = [recipe.model for recipe in recipes.values() if ARCHITECTURES[recipe.model].prepare != "stretch"]
+    padding = [recipe.model for recipe in recipes.values() if ROWS[recipe.model].prepare != "stretch"]
     reading = layered(of_data, *given, {"model": next(iter(padding), None)})
     seen = SeenInputs.union(starts.seen for starts in teachers.values())
     data = read(reading, seen=seen, stored=first.splits(reading), needs_test=True)
@@ -150,7 +153,9 @@ def compare(
         spec = entry.builder and spec_of(builder(recipes[entry.title, seed]))
         plan = resolve(recipes[entry.title, seed], data, replicas.count, spec, Architecture("", ""))
         asked = layered(*given, entry.settings)
-        extras = Extras(asked, teachers[entry.title], verbose=verbose, has_builder=entry.builder is not None)
+        extras = Extras(
+            asked, teachers[entry.title], verbose=verbose, has_builder=entry.builder is not None, cache=root
+        )
         try:  # every run is checked before any is trained, so that a refusal changes nothing
             ensembles.check(*(job := (builder, data, plan, folders[entry.title, seed], extras)))
             jobs[entry.title][seed] = job

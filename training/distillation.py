@@ -1,9 +1,13 @@
 """A teacher's answers as part of the labels (Hinton et al., 2015)."""
 
+from collections.abc import Iterable
+
 import keras
 import numpy as np
 from scipy import special
 
+from keras_capsules._utils.log import progress
+from keras_capsules.data import Split
 from keras_capsules.inference import scoring
 from keras_capsules.losses import LengthCrossEntropy
 from keras_capsules.spec import spec_of
@@ -14,18 +18,32 @@ SHARE = 0.5  # of the teacher in a label
 
 
 class Teacher:
-    """A transform that comes last, so that the teacher sees what the student sees."""
+    """A transform that comes last, so that the teacher sees what the student sees.
 
-    def __init__(self, model: keras.Model, student: keras.Model) -> None:
-        for field in ("input_shape", "num_classes", "value_range", "class_names"):
+    Given `inputs`, the training split as the teacher reads it, it answers once for each instead, in `labels`.
+    """
+
+    def __init__(self, model: keras.Model, student: keras.Model, inputs: Split | None = None) -> None:
+        shared = (
+            ("num_classes", "class_names") if inputs else ("input_shape", "num_classes", "value_range", "class_names")
+        )
+        for field in shared:
             theirs, ours = vars(spec_of(model))[field], vars(spec_of(student))[field]
             if None not in (theirs, ours) and theirs != ours:
                 raise ValueError(f"The teacher's {field} must be the student's, {ours}, but is {theirs}.")
-        self._model, self._gives_lengths = model, spec_of(model).score_kind == "lengths"
-        model.predict_on_batch(np.zeros((2, *(size or 64 for size in spec_of(student).input_shape)), "float32"))
+        self._model, self._spec, self.labels = model, spec_of(model), None
+        if inputs is None:
+            model.predict_on_batch(np.zeros((2, *(size or 64 for size in spec_of(student).input_shape)), "float32"))
+        else:
+            answers = self._answers(progress(scoring.batches_of(inputs), "Asking the teacher"), inputs.multi_label)
+            self.labels = (1 - SHARE) * scoring.presence(inputs.labels, answers.shape[1]).astype("float32") + answers
+
+    def _answers(self, batches: Iterable[np.ndarray], multi_label: bool) -> np.ndarray:
+        """The teacher's share of the labels."""
+        scores = scoring.scores_of(self._model, batches)
+        is_length = self._spec.score_kind == "lengths" and not multi_label
+        return SHARE * (special.softmax(LengthCrossEntropy().scale * scores, axis=1) if is_length else scores)
 
     def __call__(self, batch: Batch, recipe: Recipe, random: np.random.Generator) -> Batch:
-        answers = scoring.scores_of(self._model, [batch.inputs.astype("float32")])
-        if self._gives_lengths and not batch.multi_label:
-            answers = special.softmax(LengthCrossEntropy().scale * answers, axis=1)
-        return batch._replace(labels=(1 - SHARE) * distributions(batch) + SHARE * answers)
+        answers = self._answers([batch.inputs.astype("float32")], batch.multi_label)
+        return batch._replace(labels=(1 - SHARE) * distributions(batch) + answers)

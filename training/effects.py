@@ -12,7 +12,8 @@ import keras
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Data, Split
 from keras_capsules.layers.turning import HALF_STEP, RandomTurn
-from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.models import hub
+from keras_capsules.models.table import HEAD, ROWS
 from keras_capsules.training.feed import Stream
 from keras_capsules.training.optimizers import CONVOLUTIONS
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, INHERITED, SPLITTING, Recipe
@@ -41,12 +42,17 @@ def of_model(plan: Recipe, has_builder: bool = False) -> Ignored:
         return ignored | _among(plan, INHERITED, "a fine-tuned model keeps its architecture and size")
     if plan.freeze and plan.backbone is None:
         raise ValueError("There is nothing to freeze without --from or --backbone.")
-    used = set(ARCHITECTURES[plan.model].settings)
-    if plan.backbone:
+    used = set(ROWS[plan.model].settings)
+    ignored |= _among(
+        plan, ["backbone_revision"], "the backbone is not on the hub", not hub.is_name(plan.backbone or "")
+    )
+    if plan.model == HEAD and not plan.backbone:
+        raise ValueError(f"The model {HEAD} needs a --backbone, such as facebook/dinov2-small.")
+    if plan.backbone and plan.model != HEAD:
         if "routing" not in used:
             raise ValueError(f"A backbone gets a capsule head, so the model cannot be {plan.model}. Leave out one.")
         unused = [key for key in used if key not in (*BACKBONE_SETTINGS, "decoder")]
-        unused += ["model"] * (plan.model != "feature_capsnet")
+        unused += ["model"] * (plan.model not in ("feature_capsnet", "dl_capsnet"))
         ignored |= _among(plan, sorted(unused), "a backbone's capsule head has one size, and no decoder")
     ignored |= _among(plan, (key for key in ARCHITECTURE_SETTINGS if key not in used), f"{plan.model} has no such part")
     return ignored | _among(plan, ["reconstruction_weight"], "there is no decoder", not plan.decoder)

@@ -29,8 +29,11 @@ Weights = list[np.ndarray]
 class Evaluator:
     """Scores and saves weights in an uncompiled float32 copy of the model, on one device."""
 
-    def __init__(self, model: keras.Model, data: feed.TrainingData, plan: Recipe, folder: RunFolder) -> None:
-        self.folder, self._data, self._plan = folder, data, plan
+    def __init__(
+        self, model: keras.Model, data: feed.TrainingData, plan: Recipe, folder: RunFolder, saves: bool = True
+    ) -> None:
+        """A head that trains without its backbone `saves` no model."""
+        self.folder, self._data, self._plan, self._saves = folder, data, plan, saves
         self.model = folder.replicas.alone(with_precision, model, "float32")
 
     def _with(self, weights: Weights, function: Callable[..., Any], *args: Any) -> Any:
@@ -55,7 +58,7 @@ class Evaluator:
                 model.calibration = calibrated
             save(model, self.folder)
 
-        if self.folder.work:
+        if self.folder.work and self._saves:
             self._with(weights, write)
 
     def write_history(self, state: Checkpoint) -> None:

@@ -38,12 +38,14 @@ class Batches(keras.utils.PyDataset):
         share: tuple[int, int],
         model: keras.Model | None = None,
         last: Sequence[Transform] = (),
+        labels: np.ndarray | None = None,
     ) -> None:
-        """`share` is this process's number and the count of processes. `last` follow the recipe's own transforms."""
+        """`share` is this process's number and the count of processes. `last` follow the recipe's own transforms,
+        and `labels` take the place of the split's."""
         super().__init__()
         self.steps = math.ceil(len(split) / recipe.batch_size)
         self._split, self._recipe, self._phase, self._epochs = split, recipe, phase, epochs
-        self._share, self._last = share, last
+        self._share, self._last, self._labels = share, last, split.labels if labels is None else labels
         self._as_bytes = model is None or type(model) is CapsuleModel  # another class might not cast its inputs
         self._about = {
             "num_classes": int(split.labels.max()) + 1 if model is None else model.output_shape[-1],
@@ -68,7 +70,7 @@ class Batches(keras.utils.PyDataset):
             np.random.default_rng((*key, step + 1)),
         )
         weights = None if self._weights is None else self._weights[rows]
-        batch = Batch(self._split.stored_inputs(rows), self._split.labels[rows], weights, **self._about)  # type: ignore[arg-type]
+        batch = Batch(self._split.stored_inputs(rows), self._labels[rows], weights, **self._about)  # type: ignore[arg-type]
         batch = transformed(batch, self._recipe, random)
         for transform in self._last:
             batch = transform(batch, self._recipe, random)
@@ -136,6 +138,7 @@ class TrainingData:
     Attributes:
         source: The data that they are the splits of, unless some are streams.
         settings: The values that reading chose for settings that were left open.
+        for_teacher: The training inputs as a teacher reads them, if it is to answer only once for each.
     """
 
     train: Split | Stream
@@ -145,6 +148,7 @@ class TrainingData:
     description: str
     source: Data | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    for_teacher: Split | None = None
 
     @classmethod
     def of(cls, data: Data, settings: Mapping[str, Any] | None = None) -> "TrainingData":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import keras
 from keras_capsules._utils import memory, outputs
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
+from keras_capsules.evaluation import trust
 from keras_capsules.spec import HasSpec, SeenInputs, spec_of
-from keras_capsules.training import curves, effects, identity, migrations, objective, previews
+from keras_capsules.training import curves, effects, features, identity, migrations, objective, previews
 from keras_capsules.training.checkpoints import PHASES, Checkpoint
 from keras_capsules.training.distillation import Teacher
-from keras_capsules.training.evaluator import Evaluator, reported
+from keras_capsules.training.evaluator import Evaluator, reported, save
 from keras_capsules.training.feed import TrainingData
 from keras_capsules.training.run_folder import INPUTS, RunFolder
 from keras_capsules.training.settings import GROUPS, Recipe
@@ -55,6 +57,7 @@ class Extras:
     has_builder: bool = False  # the user's function builds the model
     shows_inputs: bool = False
     advice: str = ""
+    cache: Path | None = None  # the folder that keeps a frozen backbone's features
 
     @property
     def optimizer_config(self) -> dict[str, Any] | None:
@@ -152,28 +155,34 @@ def _warn_if_too_large(model: keras.Model, batch_size: int) -> None:
 
 
 def _results(state: Checkpoint, evaluator: Evaluator, data: TrainingData, plan: Recipe) -> dict[str, Any]:
-    metrics = {
+    metrics: dict[str, Any] = {
         "best_epoch": state.best_epoch,
         "best_phase": state.history[state.best_epoch - 1]["phase"],
         "epochs": [state.done(phase) for phase in PHASES],
         "monitor": plan.monitor,
-        "parameters": evaluator.model.count_params(),
         "seconds": round(sum(row["seconds"] for row in state.history), 1),
     }
     for prefix, split in (("val", data.validation), ("test", data.test)):
         if split:
             metrics |= reported(prefix, evaluator.scores(state.best, split))
+    compared: list[Any] = [
+        metrics.get(f"{prefix}_{key}") for prefix in ("val", "test") for key in ("accuracy", "count")
+    ]
+    if all(value is not None for value in compared) and plan.protocol == "none" and (gap := trust.gap(*compared)):
+        warnings.warn(gap.replace("these inputs", "the test inputs"), stacklevel=2)
     return metrics
 
 
 def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras) -> Run:
     """Trains the model by its plan, from wherever the folder left off. It decides nothing."""
     say = note if extras.verbose and folder.replicas.writes else lambda text: None
-    teacher = extras.starts.teacher and folder.replicas.alone(Teacher, extras.starts.teacher, model)
     with folder.locked():
         current, saved = check(model, data, plan, folder, extras)
         ignored = effects.of_training(plan, model, data.train, data.validation is not None)
         effects.warn(effects.given_in(extras.asked, ignored))
+        teacher = extras.starts.teacher and folder.replicas.alone(
+            Teacher, extras.starts.teacher, model, data.for_teacher
+        )
         if not saved:
             folder.clear()
         elif (
@@ -195,16 +204,19 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
             seen = SeenInputs.union([model.spec.seen, extras.starts.seen, data.splitting.seen])
             model.multi_label |= data.train.multi_label
             model.spec = model.spec.replace(seen=seen)
-        evaluator = Evaluator(model, data, plan, folder)
-        trainer = Trainer(model, data, plan, evaluator, extras.optimizer_config, extras.callbacks, teacher)
-        state = trainer.fit(saved, extras.verbose and folder.replicas.writes)
+        trained, verbose = model, extras.verbose and folder.replicas.writes
+        if features.can_be_cached(model, data, plan) and folder.replicas.count == 1:
+            trained, data = features.head_and_features(model, data, extras.cache, verbose)
+        evaluator = Evaluator(trained, data, plan, folder, saves=trained is model)
+        trainer = Trainer(trained, data, plan, evaluator, extras.optimizer_config, extras.callbacks, teacher)
+        state = trainer.fit(saved, verbose)
 
-        metrics = _results(state, evaluator, data, plan)
+        metrics = _results(state, evaluator, data, plan) | {"parameters": model.count_params()}
         calibration = evaluator.calibration(state.best, data.validation)
         if isinstance(model, HasSpec):
             model.calibration = calibration
         if folder.work:
-            evaluator.save(state.best, calibration)
+            evaluator.save(state.best, calibration) if trained is model else save(model, folder)
             evaluator.write_history(state)
             with outputs.writing(folder.work / "curves.png") as partial:
                 curves.draw(state.history, state.best_epoch).savefig(partial)

@@ -106,6 +106,7 @@ def of_architecture(model: keras.Model) -> list[Any]:
 def of_plan(plan: Recipe, groups: Sequence[str], data: TrainingData, starts: Starts) -> dict[str, Any]:
     identity = as_text(plan.part(*(group for group in groups if group != "data")))
     del identity["epochs"]
+    identity.pop("backbone_revision", None)  # the backbone counts by its content
     identity["data"] = [split.scan[0] if isinstance(split, Split) else None for split in (data.train, data.validation)]
     identity["teacher"] = of_model(starts.teacher)
     return identity | ({"from_model": of_model(starts.model)} if "model" in groups else {})

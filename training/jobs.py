@@ -1,24 +1,40 @@
 """A whole job from its settings: read the data, resolve the plan, build the model, fit it."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_capsules._utils import outputs
 from keras_capsules._utils.types import PathLike
+from keras_capsules.data import Data, overview
+from keras_capsules.data.loading import OpenSource
 from keras_capsules.spec import spec_of
-from keras_capsules.training import effects, ensembles, previews, suggestions
+from keras_capsules.training import auto, effects, ensembles, previews
 from keras_capsules.training.building import build
 from keras_capsules.training.devices import Replicas, using
 from keras_capsules.training.fitting import Extras, Run
 from keras_capsules.training.plan import resolve
-from keras_capsules.training.reading import read
+from keras_capsules.training.reading import opened, read, with_teachers_inputs
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.run_folder import INPUTS, RunFolder
-from keras_capsules.training.settings import INHERITED, layered
+from keras_capsules.training.settings import AUTO, INHERITED, Recipe, layered
 from keras_capsules.training.starts import Starts
+
+
+def _overview(found: OpenSource | None, recipe: Recipe) -> overview.Overview:
+    if found is not None:
+        return found.overview()
+    return overview.Overview(np.ones(recipe.data.num_classes))  # it has been decoded for a model of its own size
+
+
+def _budget(plan: Recipe, data: Data) -> str:
+    augmentation = [name for name, value in plan.part("augmentation").items() if value and value != "none"]
+    size = "x".join(map(str, plan.resize_to or data.input_shape[:2]))
+    return f"{size}, {sum(plan.epochs)} epochs, augmentation: {', '.join(augmentation) or 'none'}"
 
 
 def train(
@@ -47,17 +63,29 @@ def train(
     """
     with using(devices, distributed):
         folder = RunFolder(out_dir, Replicas(), overwrite)
-        in_recipe = read_settings(recipe)
-        given, asked = layered(folder.settings(), in_recipe, settings), layered(in_recipe, settings)
+        stored, in_recipe = folder.settings(), read_settings(recipe)
+        layers = [stored, in_recipe, settings]
+        given, asked = layered(*layers), layered(in_recipe, settings)
         if given.from_model is not None and (fixed := layered(settings).changed(*INHERITED)):
             raise ValueError(f"A fine-tuned model keeps its architecture and size, so {fixed[0]} cannot be set.")
-        effects.warn(effects.given_in(asked, effects.of_model(given) | effects.of_optimizer(given, optimizer)))
         folder.check(given)
         preview = None if show_input is None else Path(show_input).expanduser() / INPUTS
         outputs.check(*filter(None, [preview]))
 
         starts = Starts.of(given)
-        data = read(given, starts.model, starts.seen, folder.splits(given))
+        with opened(given, starts.model) as found:
+            choice = auto.Choice({"model": stored.get("model")})  # a run that goes on has made its choices
+            if not stored:
+                names = {name for layer in layers for name, value in layer.items() if value is not None}
+                choice = auto.choose(given, names, functools.partial(_overview, found, given), starts.model)
+            given = layered(
+                choice.settings, *layers, {"model": choice.settings.get("model")} if given.model == AUTO else {}
+            )
+            if starts.model is None and given.from_model is not None:
+                starts = Starts.of(given)
+            effects.warn(effects.given_in(asked, effects.of_model(given) | effects.of_optimizer(given, optimizer)))
+            data = read(given, starts.model, starts.seen, folder.splits(given), found=found)
+        data = with_teachers_inputs(data, given, starts.teacher)
         plan = resolve(given, data, folder.replicas.count, starts.model and spec_of(starts.model))
         effects.warn(effects.given_in(asked, effects.of_loss(plan, plan.loss)))
         source = data.source
@@ -65,6 +93,8 @@ def train(
         in_run = bool(preview and folder.path and preview.parent.resolve() == folder.path.resolve())
         if preview and not in_run and folder.replicas.writes:
             previews.write(source, preview)
-        advice = "" if starts.model or plan.backbone else suggestions.advice(source)
-        extras = Extras(asked, starts, optimizer, callbacks or (), verbose, shows_inputs=in_run, advice=advice)
+        advice = choice.reason and f"Chosen for this data: {choice.reason}; {_budget(plan, source)}."
+        extras = Extras(
+            asked, starts, optimizer, callbacks or (), verbose, shows_inputs=in_run, advice=advice, cache=folder.path
+        )
         return ensembles.fit(lambda member: build(member, source, starts.model), data, plan, folder, extras)

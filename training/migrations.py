@@ -5,13 +5,14 @@ from typing import Any
 
 import keras
 
+from keras_capsules.models.backbones import KERAS_HUB
 from keras_capsules.spec import spec_of
 from keras_capsules.training import identity
 from keras_capsules.training.plan import builder_defaults, default_smoothing
 from keras_capsules.training.settings import Recipe
 
 # What a run in format 1 has used for a setting that it does not name, where `Recipe`'s default does not tell.
-_UNNAMED = {"muon": False}
+_UNNAMED = {"muon": False, "freeze": False}
 
 
 def recipe_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,7 +23,9 @@ def recipe_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
         settings["reconstruction_weight"] = 0.392
     if settings.get("reconstruction_weight") == "default":
         settings["reconstruction_weight"] = None
-    return _UNNAMED | settings
+    if str(stored.get("backbone")).startswith("hf://"):
+        settings["backbone_revision"] = KERAS_HUB
+    return settings
 
 
 def run_identity(
@@ -38,7 +41,8 @@ def run_identity(
     `has_same_files` says that the data are files with the stored names, whose preprocessing has since been refined.
     """
     unnamed = {key: value for key, value in vars(Recipe()).items() if key in current and key != "data"}
-    old = unnamed | recipe_settings(stored)
+    old = unnamed | {key: value for key, value in _UNNAMED.items() if key in current} | recipe_settings(stored)
+    old.pop("backbone_revision", None)
     if "model" in old and "builder" not in old:
         defaults = builder_defaults(Recipe(model=old["model"], backbone=old["backbone"], decoder=old["decoder"]))
         old |= {key: value for key, value in defaults.items() if old[key] is None}

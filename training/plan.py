@@ -8,7 +8,7 @@ from typing import Any
 from keras_capsules import models
 from keras_capsules.data import Split, protocols
 from keras_capsules.losses import LengthCrossEntropy
-from keras_capsules.models.table import ARCHITECTURES, Architecture
+from keras_capsules.models.table import ROWS, Architecture
 from keras_capsules.spec import ModelSpec
 from keras_capsules.training.feed import STREAM_BATCH_SIZE, TrainingData
 from keras_capsules.training.settings import Recipe
@@ -18,7 +18,7 @@ _OF_BUILDERS = ("routing", "squash", "reconstruction_weight")
 
 def builder_defaults(recipe: Recipe) -> dict[str, Any]:
     """What the architecture's function takes for the settings that have no default of their own."""
-    builder = getattr(models, "from_backbone" if recipe.backbone else ARCHITECTURES[recipe.model].builder)
+    builder = getattr(models, "from_backbone" if recipe.backbone else ROWS[recipe.model].builder)
     parameters = inspect.signature(builder).parameters
     names = (name for name in _OF_BUILDERS if name != "reconstruction_weight" or recipe.decoder)
     return {name: parameters[name].default for name in names if name in parameters}
@@ -30,14 +30,15 @@ def default_smoothing(loss: str | None, score_kind: str) -> float | None:
     return LengthCrossEntropy().label_smoothing if score_kind == "lengths" else 0.0
 
 
-def _budget(recipe: Recipe, data: TrainingData, replicas: int) -> dict[str, Any]:
+def _budget(recipe: Recipe, data: TrainingData, replicas: int, has_margin: bool) -> dict[str, Any]:
     count = len(data.train) if isinstance(data.train, Split) else None
     size = STREAM_BATCH_SIZE if count is None else 16 << sum(count >= limit for limit in (1000, 10_000, 40_000))
     size = recipe.batch_size or math.ceil(min(size, count or size) / replicas) * replicas
     if size % replicas:
         raise ValueError(f"batch_size must be a multiple of the {replicas} replicas, but is {size}.")
     epochs = min(40, max(10, round(60_000 / (count or 1))))
-    return {"batch_size": size, "epochs": (epochs - epochs // 4, epochs // 4)}
+    hard = epochs // 4 if has_margin else 0
+    return {"batch_size": size, "epochs": (epochs - hard, hard)}
 
 
 def resolve(
@@ -57,19 +58,23 @@ def resolve(
         row: Whose defaults apply to such a model. By default, those of its architecture.
     """
     if given is None:
-        row = ARCHITECTURES[recipe.model]
-        defaults, score_kind = builder_defaults(recipe) | {"width": row.width}, row.score_kind
+        row = ROWS[recipe.model]
+        defaults, score_kind = (
+            builder_defaults(recipe) | ({"width": row.width} if "width" in row.settings else {}),
+            row.score_kind,
+        )
     else:
-        row = row or ARCHITECTURES.get(str(given.architecture), Architecture("", ""))
+        row = row or ROWS.get(str(given.architecture), Architecture("", ""))
         defaults, score_kind = {}, given.score_kind
     is_softmax_loss = data.train.multi_label and not row.takes_multi_label
     loss = recipe.loss or ("margin" if is_softmax_loss else row.loss)
-    defaults |= _budget(recipe, data, replicas)
+    defaults |= _budget(recipe, data, replicas, loss != "cross_entropy")
     defaults |= {
         "loss": loss,
         "label_smoothing": default_smoothing(loss, score_kind),
         "learning_rate": row.learning_rate if recipe.schedule == "cosine" else row.learning_rate / 2,
         "muon": row.muon,
+        "freeze": False,
     }
     unset = {name: value for name, value in defaults.items() if vars(recipe)[name] is None}
     if recipe.protocol == "rotation" and not recipe.rotation:

@@ -1,17 +1,19 @@
 """A recipe's data, with the splits of its run."""
 
+import contextlib
+import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 
-from keras_capsules.data import Data, protocols, survey
+from keras_capsules.data import Data, Split, loading, protocols, survey
 from keras_capsules.data.splits import Assignment
 from keras_capsules.data.splitting import Rules, make_splits
-from keras_capsules.models.table import ARCHITECTURES
-from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY
-from keras_capsules.spec import SeenInputs
+from keras_capsules.models.table import HEAD, ROWS
+from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY, Preprocessor
+from keras_capsules.spec import SeenInputs, spec_of
 from keras_capsules.training import effects
 from keras_capsules.training.feed import TrainingData
 from keras_capsules.training.settings import SPLITTING, Recipe
@@ -23,9 +25,20 @@ def _options(recipe: Recipe, is_new_model: bool) -> dict[str, Any]:
     options = {key: value for key, value in recipe.part("data").items() if key not in ("data", *SPLITTING)}
     if recipe.backbone and recipe.image_size is None:
         options["image_size"] = SIZE_FOR_ANY
-    if recipe.prepare == "stretch" and is_new_model:
-        options["prepare"] = ARCHITECTURES[recipe.model].prepare
+    if recipe.prepare == "stretch" and is_new_model and recipe.model in ROWS:
+        options["prepare"] = ROWS[recipe.model].prepare
     return options
+
+
+@contextlib.contextmanager
+def opened(recipe: Recipe, start: keras.Model | None) -> Iterator[loading.OpenSource | None]:
+    """The recipe's source before it is decoded, unless that has been done."""
+    if isinstance(recipe.data, Data):
+        yield None
+        return
+    options = {key: value for key, value in _options(recipe, False).items() if key not in ("image_size", "prepare")}
+    with loading.opened("training", recipe.data, start, **options) as found:
+        yield found
 
 
 def read(
@@ -34,11 +47,14 @@ def read(
     seen: SeenInputs | None = None,
     stored: Sequence[Assignment] = (),
     needs_test: bool = False,
+    found: loading.OpenSource | None = None,
 ) -> TrainingData:
     """Reads the source for the model to `start` from, splits it as `make_splits` does, and applies the protocol."""
     protocol = protocols.Protocol(recipe.protocol, recipe.shots, start)
     options = _options(recipe, start is None)
-    source = recipe.data if isinstance(recipe.data, Data) else protocol.load("training", recipe.data, **options)
+    source = (
+        recipe.data if isinstance(recipe.data, Data) else protocol.load("training", found or recipe.data, **options)
+    )
     effects.warn(effects.of_source(recipe, source))
     if source.train is None:
         raise ValueError(f"{recipe.data} has no training split.")
@@ -61,3 +77,20 @@ def read(
     if start is None and source is not recipe.data and len(data.input_shape) == 3:
         settings |= {"image_size": data.input_shape[:2], "prepare": options["prepare"]}
     return TrainingData.of(protocol.derive(data), settings)
+
+
+def with_teachers_inputs(data: TrainingData, recipe: Recipe, teacher: keras.Model | None) -> TrainingData:
+    """Reads the source again for a teacher that takes other inputs than the student, or is too slow for each step."""
+    if teacher is None or not isinstance(data.train, Split) or isinstance(recipe.data, Data):
+        return data
+    spec = spec_of(teacher)
+    if (
+        recipe.protocol not in ("none", "few_shot")
+        or spec.input_shape == data.train.input_shape
+        and spec.architecture != HEAD
+    ):
+        return data
+    options = _options(recipe, False) | {"image_size": Preprocessor.of(spec).shape[:2], "prepare": None}
+    whole = loading.load_for("training", recipe.data, spec, **options).splits["train"]
+    rows = {name: row for row, name in enumerate(whole.names())}
+    return dataclasses.replace(data, for_teacher=whole.take([rows[name] for name in data.train.names()]))

@@ -11,15 +11,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from keras_capsules._utils import checks
-from keras_capsules.models.table import ARCHITECTURES, Architecture
+from keras_capsules.models.table import ARCHITECTURES, ROWS, Architecture
 
+AUTO = "auto"
 # What `compare` trains by default.
 MODELS = ("capsnet", "deepcaps", "dl_capsnet", "feature_capsnet", "cnn")
 PROTOCOLS = ("none", "affine", "overlap", "rotation", "few_shot")
 MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
 # What shapes an architecture, and so what a fine-tuned model brings with it.
 ARCHITECTURE_SETTINGS = tuple(dict.fromkeys(key for row in ARCHITECTURES.values() for key in row.settings))
-INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "image_size")
+INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "backbone_revision", "image_size")
 
 GROUPS = ("data", "model", "training", "augmentation")
 SPLITTING = (
@@ -142,7 +143,7 @@ class Recipe:
         parse_size,
         str,
         "data",
-        "SIZE or HEIGHTxWIDTH; by default the images' own, up to the pixels of 64x64",
+        "SIZE or HEIGHTxWIDTH; by default about 224x224 for a pretrained body, else the images' own, up to 64x64",
     )
     prepare: str = _setting(
         "stretch",
@@ -195,7 +196,9 @@ class Recipe:
         None, _whole(1), int, "data", "train on only this many images of each class; under few_shot by default 10"
     )
 
-    model: str = _setting("dl_capsnet", _one_of(*ARCHITECTURES), str, "model", ", ".join(ARCHITECTURES))
+    model: str = _setting(
+        AUTO, _one_of(AUTO, *ROWS), str, "model", f"auto picks one for the data; or {', '.join(ROWS)}"
+    )
     width: float | None = _setting(
         None,
         _real(0, 16, True),
@@ -243,10 +246,11 @@ class Recipe:
         _text,
         str,
         "model",
-        "put capsules on a keras.applications name, an hf:// preset or a .keras file",
+        "a pretrained body: a name on the Hugging Face Hub or its folder, a keras.applications name, or a .keras file",
     )
-    freeze: bool = _setting(
-        False, _switch, bool, "model", "do not train the weights that come from --from or --backbone"
+    backbone_revision: str | None = _setting(None, _text, str, "model", "its commit on the hub; by default the latest")
+    freeze: bool | None = _setting(
+        None, _switch, bool, "model", "do not train the weights that come from --from or --backbone"
     )
     ensemble: int = _setting(1, _whole(1, 100), int, "model", "train this many members, with consecutive seeds")
     ensemble_softmax: bool = _setting(
@@ -282,7 +286,7 @@ class Recipe:
         _switch,
         bool,
         "training",
-        "train the convolutions with Muon, which needs fewer epochs than Adam; by default off",
+        "train the convolutions with Muon, which needs fewer epochs than Adam; auto turns it on",
     )
     weight_decay: float = _setting(0.0, _real(0, 10), float, "training", "decoupled weight decay of the kernels")
     loss: str | None = _setting(
@@ -362,7 +366,7 @@ class Recipe:
 
     def changed(self, *names: str) -> list[str]:
         """Those of `names` that do not have their default value."""
-        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon")}
+        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon")} | {"freeze": False}
         values = ((name, vars(self)[name]) for name in names)
         return [name for name, x in values if _differs(x, vars(Recipe)[name]) and _differs(x, usual.get(name))]
 

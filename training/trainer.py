@@ -127,8 +127,9 @@ class Trainer:
             return {"x": train.source, "class_weight": by_index, "shuffle": train.is_indexed}
         share = (self._replicas.process, self._replicas.processes)
         plan = self.plan.updated(rotation=0) if effects.turns_itself(model) else self.plan
-        teaching = [self.teacher] if self.teacher else []
-        batches = feed.Batches(train, plan, PHASES.index(phase), epochs, share, model, teaching)
+        labels = self.teacher.labels if self.teacher else None
+        teaching = [self.teacher] if self.teacher and labels is None else []
+        batches = feed.Batches(train, plan, PHASES.index(phase), epochs, share, model, teaching, labels)
         return {"x": batches, "steps_per_epoch": self._steps, "shuffle": False}
 
     def _fit_phase(

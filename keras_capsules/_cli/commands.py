@@ -139,6 +139,7 @@ def predict(arguments: Namespace) -> int:
             top_k=arguments.top_k,
             all_scores=bool(arguments.csv),
             show_input=arguments.show_input,
+            explain=arguments.explain,
             skip_unreadable=True,
         )
     unreadable = [warning for warning in caught if warning.category is UnreadableWarning]
@@ -157,6 +158,8 @@ def predict(arguments: Namespace) -> int:
         _print_table([_text_row(result) for result in results])
     if arguments.show_input and results:
         note(f"What the model saw is in {arguments.show_input}.")
+    if arguments.explain and results:
+        note(f"Where it looked is in {arguments.explain}.")
     return 1 if unreadable else 0
 
 

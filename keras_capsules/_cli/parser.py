@@ -102,6 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
     predict.add_argument("--csv", nargs="?", const="-", metavar="FILE", help="every score, to FILE or the screen")
     predict.add_argument("--show-input", nargs="?", const="model-input", metavar="DIR", help="save what the model saw")
+    predict.add_argument("--explain", metavar="DIR", help="save each image with the places that gave its score in red")
 
     export = command("export", "write a model for TF Serving, LiteRT or ONNX Runtime", prints_json=False)
     export.add_argument("directory", metavar="DIR", help="the folder to write")

@@ -1,6 +1,7 @@
 """From the name of a source to splits that a model can take."""
 
 import contextlib
+import dataclasses
 import inspect
 import os
 import re
@@ -9,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import keras
 import numpy as np
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import note, some
 from keras_capsules._utils.tables import printable
-from keras_capsules.data import inputs, path_groups
+from keras_capsules.data import inputs, overview, path_groups
 from keras_capsules.data.classes import number_classes
 from keras_capsules.data.renaming import Renaming
 from keras_capsules.data.sources import archive, array_files, arrays, catalog, kinds
@@ -22,14 +24,15 @@ from keras_capsules.data.sources.raw_data import RawData
 from keras_capsules.data.sources.readings import LeftOut, Request
 from keras_capsules.data.splits import Data, Origin, Split, check_pixels
 from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES, Preprocessor
-from keras_capsules.spec import spec_of
+from keras_capsules.spec import ModelSpec, spec_of
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 Purpose = Literal["reading", "training", "scoring", "unknown"]
+_NEW_CLASSES = ("training", "unknown")  # the purposes for which the classes need not be the model's
 
 
 @contextlib.contextmanager
-def _opened(source: Any, request: Request) -> Iterator[tuple[Any, Callable[[str], str]]]:
+def _unpacked(source: Any, request: Request) -> Iterator[tuple[Any, Callable[[str], str]]]:
     """The source, unpacked if it is an archive, and a function that puts the archive's name back into a text."""
     if not isinstance(source, (str, os.PathLike, tuple, list)):
         raise ValueError(f"The data must be a path, a name or arrays (x, y), but is a {type(source).__name__}.")
@@ -169,8 +172,8 @@ def load(
     return load_for("reading", source, model, **options)
 
 
-def _request(purpose: Purpose, model: Any, options: dict[str, Any]) -> Request:
-    """With the options that do not have their defaults."""
+def _settings(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that do not have their defaults."""
     parameters = inspect.signature(load).parameters
     for name in options.keys() - parameters.keys():
         raise TypeError(f"There is no option {name!r}. Did you mean {checks.nearest(name, parameters)!r}?")
@@ -181,41 +184,76 @@ def _request(purpose: Purpose, model: Any, options: dict[str, Any]) -> Request:
         settings.pop("prepare", None)
     if settings.keys() >= {"group_pattern", "group_column"} and settings["group_column"].lower() != "none":
         raise ValueError("Give --group-column or --group-pattern, not both.")
-    as_images = model is None or spec_of(model).input_kind == "image"
-    return Request(settings, as_images, needs_groups=purpose == "training" and "group_pattern" not in settings)
+    return settings
 
 
-def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Data:
-    """`load`. For `"training"` and `"unknown"` the classes need not be the model's, and for `"scoring"` and
-    `"unknown"` only the split that is scored is decoded."""
-    class_names = options.pop("class_names", None)
-    request = _request(purpose, model, options)
-    only_scored, is_new = purpose in ("scoring", "unknown"), model is None or purpose in ("training", "unknown")
-    with _opened(source, request) as (place, shown):
-        raw = _find(place, request)
-        if pattern := request.get("group_pattern"):
-            root = os.path.expanduser(
-                request.settings.get("images") or (place if isinstance(place, (str, os.PathLike)) else "")
-            )
-            root = root if os.path.isdir(root) else os.path.dirname(root) or "."
-            raw.reading += path_groups.assign(list(raw.parts.values()), pattern, root)
-        labels, names, count = number_classes(raw, class_names, None if is_new else model, request)
-        _check_choices(raw, request)
+@dataclasses.dataclass
+class OpenSource:
+    """A source whose pictures and labels have been found, but not decoded."""
+
+    purpose: Purpose
+    raw: RawData
+    request: Request
+    labels: dict[str, np.ndarray]
+    class_names: list[str] | None
+    num_classes: int
+    shown: Callable[[str], str]  # gives a file's name as the user knows it
+    in_memory: bool
+
+    @property
+    def _first(self) -> str:
+        return "train" if "train" in self.raw.parts else next(iter(self.raw.parts))
+
+    def overview(self) -> overview.Overview:
+        return overview.of(self.raw.parts[self._first], self.labels[self._first])
+
+    def decoded(self, model: keras.Model | ModelSpec | None) -> Data:
+        """For a model, or else in a size that suits the pictures."""
+        raw, request, only_scored = self.raw, self.request, self.purpose in ("scoring", "unknown")
         if only_scored and (scored := next((s for s in ("test", "validation") if s in raw.parts), None)):
             raw.parts = {scored: raw.parts[scored]}
         if model is None:
-            preprocessor = inputs.inferred(raw.parts.get("train") or next(iter(raw.parts.values())), request)
+            preprocessor = inputs.inferred(raw.parts[self._first], request)
         else:
             preprocessor = Preprocessor.of(model)
-            _check_size(raw, model, request, only_scored and isinstance(source, (tuple, list)))
+            _check_size(raw, model, request, only_scored and self.in_memory)
+        is_new = model is None or self.purpose in _NEW_CLASSES
         if (prepare := request.get("prepare")) and is_new:
             preprocessor = preprocessor.preparing(prepare)
         elif prepare:
             request.warnings.append("--prepare has no effect: a trained model prepares pictures in its own way.")
         reader = inputs.Reader(list(raw.parts.values()), preprocessor, request, is_new)
-        splits = {split: reader.read(part, labels[split], shown) for split, part in raw.parts.items()}
-    is_refined = bool(reader.preprocessor.preprocessing.to_dict()) and all(x.is_decoded for x in splits.values())
-    origin = Origin(raw.reading, dict(reader.shapes.most_common()), _report(raw, request, shown), is_refined)
-    steps = {key: x for key, x in reader.preprocessor.preprocessing.to_dict().items() if key == "levels" or prepare}
-    train, validation, test = map(splits.get, ("train", "validation", "test"))
-    return Data(train, validation, test, names, count, preprocessor.shape, preprocessor.value_range, steps, origin)
+        splits = {split: reader.read(part, self.labels[split], self.shown) for split, part in raw.parts.items()}
+        steps = reader.preprocessor.preprocessing.to_dict()
+        is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
+        origin = Origin(raw.reading, dict(reader.shapes.most_common()), _report(raw, request, self.shown), is_refined)
+        steps = {key: value for key, value in steps.items() if key == "levels" or prepare}
+        train, validation, test = map(splits.get, ("train", "validation", "test"))
+        shape, value_range = preprocessor.shape, preprocessor.value_range
+        return Data(train, validation, test, self.class_names, self.num_classes, shape, value_range, steps, origin)
+
+
+@contextlib.contextmanager
+def opened(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Iterator[OpenSource]:
+    """The first half of `load_for`."""
+    class_names = options.pop("class_names", None)
+    settings, as_images = _settings(options), model is None or spec_of(model).input_kind == "image"
+    request = Request(settings, as_images, needs_groups=purpose == "training" and "group_pattern" not in settings)
+    with _unpacked(source, request) as (place, shown):
+        raw, in_memory = _find(place, request), isinstance(source, (tuple, list))
+        if pattern := request.get("group_pattern"):
+            root = os.path.expanduser(settings.get("images") or ("" if in_memory else place))
+            root = root if os.path.isdir(root) else os.path.dirname(root) or "."
+            raw.reading += path_groups.assign(list(raw.parts.values()), pattern, root)
+        classes = number_classes(raw, class_names, None if purpose in _NEW_CLASSES else model, request)
+        _check_choices(raw, request)
+        yield OpenSource(purpose, raw, request, *classes, shown, in_memory)
+
+
+def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Data:
+    """`load`, also of an `OpenSource`. For scoring and for unknown inputs, only the scored split is decoded."""
+    if isinstance(source, OpenSource):
+        source.request.settings |= _settings({name: options.get(name) for name in ("image_size", "prepare")})
+        return source.decoded(model)
+    with opened(purpose, source, model, **options) as found:
+        return found.decoded(model)

@@ -16,10 +16,12 @@ from keras_capsules._utils.tables import printable
 from keras_capsules.data.sources.arrays import plain_labels
 from keras_capsules.evaluation import metrics
 from keras_capsules.inference import scoring
+from keras_capsules.inference.pictures import overlay
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
-from keras_capsules.models import anatomy
+from keras_capsules.models import anatomy, explanation
 from keras_capsules.models.anatomy import capsules_of
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.routing import squashes
 from keras_capsules.spec import spec_of
 
@@ -28,6 +30,7 @@ __all__ = [
     "confusion_matrix",
     "coupling_map",
     "dimension_sweep",
+    "explanations",
     "reconstructions",
     "robustness",
     "worst_mistakes",
@@ -82,6 +85,19 @@ def reconstructions(model: keras.Model, x: Any, count: int = 10) -> Figure:
         bottom.set_xlabel(_short(spec_of(model).labels[label], 14), fontsize=9, **AS_TYPED)
     grid[0, 0].set_ylabel("input")
     grid[1, 0].set_ylabel("drawn")
+    return figure
+
+
+def explanations(model: keras.Model, x: Any, count: int = 10) -> Figure:
+    """The first `count` images of `x`, above each position's share in the score of the predicted class."""
+    x, spec = _batch(model, x[:count]), spec_of(model)
+    shares, predicted = explanation.explain(model, x, None), model.predict_on_batch(x).argmax(axis=1)
+    figure, grid = _grid(2, len(x), title=0.1)
+    pictures = Preprocessor.of(model).picture(x)
+    for (top, bottom), image, picture, share, label in zip(grid.T, x, pictures, shares, predicted):
+        _show(top, image, model)
+        bottom.imshow(overlay(picture, share) / 255)
+        bottom.set_xlabel(_short(spec.labels[label], 14), fontsize=9, **AS_TYPED)
     return figure
 
 

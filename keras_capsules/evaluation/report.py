@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import contextlib
 import io
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from keras_capsules.evaluation.evaluating import measured, scope_of, select
 from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
+from keras_capsules.models.explanation import NoPositions
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.spec import spec_of
 
@@ -106,6 +108,13 @@ def _sections(
             plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
             "The wrong answers that the model was surest of, with its score. Wrong labels tend to turn up here.",
         )
+    with contextlib.suppress(NoPositions):
+        if is_image:
+            yield (
+                "Where it looked",
+                plots.explanations(model, varied),
+                "Red places gave more than the median share of the predicted class's score.",
+            )
     if is_image and anatomy.decoder_of(model) is not None:
         yield (
             "Reconstructions",
@@ -164,10 +173,16 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     scores, result = measured(model, split, unknown)
     titles = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
     scope = scope_of(which, left_out)
+    calibration = spec_of(model).calibration
+    gap = calibration and trust.gap(calibration.get("accuracy"), calibration["count"], result["accuracy"], len(split))
     page = _template().render(
         name=model.name,
         tiles={title: result[key] for key, title in titles.items()},
-        facts=[*list(facts(model).items())[1:], ("Scored on", f"{scope}: {len(split):,} inputs")],
+        facts=[
+            *list(facts(model).items())[1:],
+            ("Scored on", f"{scope}: {len(split):,} inputs"),
+            *[("Caution", gap)] * bool(gap),
+        ],
         sections=_sections(model, split, scores, result),
     )
     outputs.write_text(path, page)

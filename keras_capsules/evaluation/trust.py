@@ -1,5 +1,6 @@
 """How far a model's confidence can be trusted, and how well it tells unknown inputs from known ones."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +25,18 @@ def calibration_error(right: np.ndarray, confidence: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, in bins of equal width (Naeini et al., 2015)."""
     bins = np.clip(confidence * BINS, 0, BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence.astype(float) - right)).sum() / len(right))
+
+
+def gap(validation: float | None, validation_count: int, test: float, test_count: int) -> str:
+    """In words, if the test accuracy lies 10 points and three standard errors under the validation accuracy."""
+    if validation is None:
+        return ""
+    pooled = (validation * validation_count + test * test_count) / (validation_count + test_count)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / validation_count + 1 / test_count))
+    return (
+        f"The accuracy is {test:.1%} on these inputs and was {validation:.1%} on the validation inputs, so the two "
+        "differ in kind, as those of another source do. The confidence holds only for inputs like the latter."
+    ) * (validation - test > max(0.1, 3 * error))
 
 
 def summary(labels: np.ndarray, outputs: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -67,6 +67,8 @@ def fitted(labels: np.ndarray, signals: dict[str, np.ndarray]) -> Calibration:
     calibration = Calibration(
         count=len(labels), slope=slope, log_slope=log_slope, offset=offset, ood_statistics={}, threshold=0
     )
+    if labels.ndim == 1:
+        calibration["accuracy"] = float(np.mean(signals["scores"].argmax(axis=1) == labels))
     tensors = {key: ops.convert_to_tensor(value) for key, value in signals.items()}
     for name, signal in answers.ood_signals(calibration, tensors).items():
         values = ops.convert_to_numpy(signal)

@@ -1,10 +1,8 @@
 """Labelling pictures."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +12,11 @@ from PIL import Image
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import progress
 from keras_capsules._utils.types import PathLike
-from keras_capsules.data.listing import OUTPUT_MARK, find_images
+from keras_capsules.data.listing import find_images
 from keras_capsules.inference import answers, scoring
+from keras_capsules.inference.pictures import PictureFolder, overlay
 from keras_capsules.inference.scoring import usable
+from keras_capsules.models import explanation
 from keras_capsules.preprocessing.decoding import UnreadableImage
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
@@ -45,19 +45,6 @@ def pictures_in(given: Any) -> Iterator[Any]:
             raise ValueError(f"The folder {item} holds no images.")
 
 
-def _show(pixels: np.ndarray, path: str, folder: Path, numbers: dict[str, int]) -> None:
-    """`numbers` holds the last number given to each name, so that the search for a free one does not start over."""
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        (folder / OUTPUT_MARK).touch()  # so that it is no class, if it lies inside the data
-    stem = Path(path).stem
-    for number in itertools.count(numbers.get(stem, 0) + 1):
-        target, numbers[stem] = folder / (f"{stem}.png" if number == 1 else f"{stem}-{number}.png"), number
-        if not target.exists():  # never over an earlier picture, nor over the user's own
-            break
-    Image.fromarray(np.rint(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).astype("uint8")).save(target)
-
-
 def predict(
     model: Any,
     paths: Any,
@@ -65,6 +52,7 @@ def predict(
     top_k: int | None = None,
     all_scores: bool = False,
     show_input: PathLike | None = None,
+    explain: PathLike | None = None,
     skip_unreadable: bool = False,
 ) -> list[dict[str, Any]]:
     """Labels pictures. Those in memory are prepared as their files would be.
@@ -76,6 +64,7 @@ def predict(
         top_k: Also list this many best classes, under `top`.
         all_scores: Also give every class's score, under `scores`.
         show_input: A folder in which to save each picture as the model saw it.
+        explain: A folder in which to save each picture with its share in the score of its label, from `model.explain`.
         skip_unreadable: Warn of an unreadable image and go on, instead of raising.
 
     Returns:
@@ -92,7 +81,8 @@ def predict(
     names, multi_label = spec_of(model).labels, spec_of(model).multi_label
     size = scoring.batch_size_for(preprocessor.shape)
 
-    results, numbers = [], dict[str, int]()
+    inputs_folder, overlays_folder = (None if path is None else PictureFolder(path) for path in (show_input, explain))
+    results = []
     for start in progress(range(0, len(files), size), "Predicting"):
         pictures = []
         for item in files[start : start + size]:
@@ -106,10 +96,13 @@ def predict(
             continue
         batch = preprocessor.scale(np.stack([pixels for _, pixels in pictures]))
         outputs = answers.of_batches(model, [batch])
+        if overlays_folder:
+            for (path, pixels), shares in zip(pictures, explanation.explain(model, batch, None)):
+                overlays_folder.save(overlay(pixels, shares), path)
         blanks = ops.convert_to_numpy(answers.is_blank(model, ops.convert_to_tensor(batch)))
         for index, ((path, pixels), scores) in enumerate(zip(pictures, outputs["scores"])):
-            if show_input is not None:
-                _show(pixels, path or "picture", Path(show_input), numbers)
+            if inputs_folder:
+                inputs_folder.save(pixels, path)
             order = np.argsort(-scores, kind="stable")
             result: dict[str, Any] = {"path": path, "label": names[order[0]], "score": float(scores[order[0]])}
             result |= {key: outputs[key][index].item() if key in outputs else None for key in ("confidence", "known")}

@@ -10,7 +10,7 @@ from keras_capsules._kernels import dense, hardware
 from keras_capsules._utils import checks, memory
 from keras_capsules._utils.tensors import add, join, widen
 from keras_capsules._utils.types import Shape, Tensor
-from keras_capsules.layers.base import RoutingLayer, register
+from keras_capsules.layers.base import NoCouplings, RoutingLayer, register
 from keras_capsules.layers.recording import note_options
 from keras_capsules.routing import squashes, table
 from keras_capsules.routing.votes import Votes, VotesShape
@@ -140,6 +140,29 @@ class DenseCaps(RoutingLayer):
     def couplings(self, inputs: Tensor, mask: Tensor = None, activations: Tensor = None) -> Tensor:
         """The couplings that the algorithm returns: `(batch, iterations, inputs, num_capsules)`, inputs flattened."""
         return self._stacked_couplings(self._votes(inputs, mask, activations, wants_couplings=True))
+
+    def shares(
+        self, inputs: Tensor, mask: Tensor = None, activations: Tensor = None, readouts: Tensor = None
+    ) -> Tensor:
+        """Each input's share in each output's length, `(batch, inputs, num_capsules)`. With the bias's, they sum to 1.
+
+        Given `readouts`, one vector for each output, they are the parts of the outputs' dot products with those. If
+        the algorithm has activations of its own, they are the shares in the activation that is routed to each output.
+        """
+        votes = self._votes(inputs, mask, activations, wants_couplings=True)
+        routed = self.routing(votes)
+        if routed.couplings is None:
+            raise NoCouplings(f"The routing of the layer {self.name!r} returns no couplings.")
+        couplings = keras.tree.flatten(routed.couplings)[-1]
+        if routed.activations is not None and readouts is None:
+            routed_activations = couplings * votes.activations[..., None]
+            return routed_activations / (ops.sum(routed_activations, axis=1, keepdims=True) + squashes.EPSILON)
+        total = votes.weighted_sum(couplings)
+        length = squashes.length(total)[..., None]
+        directions = (
+            total / length**2 if readouts is None else readouts * squashes.length(routed.capsules)[..., None] / length
+        )
+        return votes.scaled(couplings * votes.agreement(directions))
 
     def _matrices(self) -> list[Tensor]:
         """Each level's vote matrices, which a subclass may make of fewer weights."""

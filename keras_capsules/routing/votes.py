@@ -109,6 +109,10 @@ class Votes:
         mean = self._sum(kept / (ops.sum(kept, axis=1, keepdims=True) + squashes.EPSILON)) / self._scale
         return self.with_bias(mean)
 
+    def scaled(self, terms: Tensor) -> Tensor:
+        """`(batch, inputs, outputs)` times the factor that `weighted_sum` puts on its terms."""
+        return self._scale * terms
+
     def with_bias(self, total: Tensor) -> Tensor:
         """`(batch, outputs, dim)` plus the layer's bias, if it has one."""
         return total if self._bias is None else total + self._bias

@@ -1,7 +1,7 @@
 """Pretrained bodies give what their own libraries give.
 
-`bodies/` has small models with random weights, as `transformers` 5.27 and `timm` 1.0 saved them. `outputs.npz` has those
-libraries' outputs for them, and every 16th channel of their outputs for the real models.
+`bodies/` has small models with random weights, as `transformers` 5.27 and `timm` 1.0 saved them. `outputs.npz` has
+those libraries' outputs for them, and every 16th channel of their outputs for the real models.
 """
 
 import shutil
@@ -27,7 +27,10 @@ def features(backbone):
 
 @pytest.mark.parametrize("name", ["dinov2", "vit", "resnet", "timm"])
 def test_a_folders_body_has_its_librarys_outputs_and_is_saved_whole(name, tmp_path):
-    backbone, expected = named_backbone(str(BODIES / name), (32, 16, 3), (0, 255)), np.load(BODIES / "outputs.npz")[name]
+    backbone, expected = (
+        named_backbone(str(BODIES / name), (32, 16, 3), (0, 255)),
+        np.load(BODIES / "outputs.npz")[name],
+    )
     backbone.save(tmp_path / "body.keras")
     for model in (backbone, keras.saving.load_model(tmp_path / "body.keras")):
         np.testing.assert_allclose(features(model), expected, atol=1e-4 * np.abs(expected).max())

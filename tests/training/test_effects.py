@@ -11,7 +11,7 @@ from helpers import TINY, class_folders, numpy, patterns, small_model
 
 import keras_capsules as kc
 from keras_capsules.models.table import ARCHITECTURES
-from keras_capsules.training import effects, feed, hard_train, identity, objective, optimizers, suggestions
+from keras_capsules.training import effects, feed, hard_train, identity, objective, optimizers
 from keras_capsules.training.building import build
 from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, Recipe
@@ -26,7 +26,7 @@ OPTIMIZER = {"learning_rate": 0.1, "schedule": "constant", "muon": True, "weight
 # Each of these has a test of its own, here or in the tests of the data.
 ELSEWHERE = {"model", "from_model", "keep_preparation", "backbone", "freeze", "ensemble", "ensemble_softmax", "epochs"}
 ELSEWHERE |= {"batch_size", "loss", "label_smoothing", "teacher", "class_weight", "monitor", "validation_fraction"}
-ELSEWHERE |= {"mixed_precision", "seed", *Recipe().part("data")}
+ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", *Recipe().part("data")}
 
 
 def test_these_tests_cover_the_table_of_settings():
@@ -180,11 +180,3 @@ def test_the_stored_recipe_has_every_settings_final_value(tmp_path):
     final = {"image_size": [20, 20], "prepare": "pad", "routing": "dynamic", "reconstruction_weight": 0.4}
     final |= {"loss": "cross_entropy", "label_smoothing": 0.1, "batch_size": 14, "learning_rate": 0.002, "muon": False}
     assert read_settings(tmp_path / "run" / "recipe.toml").items() >= final.items()
-
-
-def test_scarce_data_is_pointed_to_a_fitting_pretrained_model(tmp_path, capsys):
-    kc.training.train(data=class_folders(tmp_path, "ab"), **QUICK | {"verbose": True})
-    assert capsys.readouterr().err.split("--from ")[1].startswith("capsnext_cmaterdb_basic")
-    photos = kc.data.load((np.random.default_rng(0).integers(0, 256, (400, 8, 8, 3), "uint8"), np.arange(400) % 3))
-    assert kc.load_pretrained(suggestions.starting_model(photos)).input_shape[1:] == (32, 32, 3)
-    assert suggestions.starting_model(dataclasses.replace(photos, num_classes=2)) is None

@@ -1,0 +1,64 @@
+"""What a glance at a source tells, before its images are decoded for a model."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from keras_capsules.data import fingerprints
+from keras_capsules.data.sources.raw_data import Part, Stream
+from keras_capsules.data.splits import spread
+from keras_capsules.preprocessing import affine
+from keras_capsules.preprocessing.decoding import UnreadableImage, decode, shape_of
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+
+SAMPLE_SIZE = 48
+_VIEW = Preprocessor((64, 64, 3))
+
+
+@dataclasses.dataclass(frozen=True)
+class Overview:
+    """Of a source's training split. All but `class_counts` is from a sample of its pictures."""
+
+    class_counts: np.ndarray
+    size: tuple[int, int] | None = None  # the median height and width, if the inputs are grey or RGB pictures
+    has_colour: bool = False
+    shows_strokes: bool = False  # on plain paper, as characters and drawings do
+    digests: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "<u8"))
+
+
+def _sample(part: Part) -> Iterator[object]:
+    if isinstance(part.pictures, Stream) and part.pictures.catalogue:
+        return itertools.islice(part.pictures, SAMPLE_SIZE)
+    return itertools.compress(part.pictures, np.isin(np.arange(len(part.labels)), spread(part.labels, SAMPLE_SIZE)))
+
+
+def _shows_strokes(views: np.ndarray) -> bool:
+    """Most of a picture is paper, and its ink is nowhere a quarter of the picture wide."""
+    contrast = np.abs(views - affine.border_colour(views)).max(axis=3)
+    ink = contrast > 0.4 * contrast.max(axis=(1, 2), keepdims=True)
+    paper = contrast < 0.15 * contrast.max(axis=(1, 2), keepdims=True)
+    is_thin = ~ndimage.minimum_filter(ink, (1, 16, 16), mode="constant").any(axis=(1, 2))
+    return bool(np.mean(is_thin & (paper.mean(axis=(1, 2)) > 0.55)) > 0.75)
+
+
+def of(part: Part, labels: np.ndarray) -> Overview:
+    """`labels` are the part's, as indices or multi-hot rows."""
+    counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+    if isinstance(part.pictures, np.ndarray) and part.pictures.shape[3:] not in ((1,), (3,)):
+        return Overview(counts)
+    sizes, views, digests = [], [], []
+    for source in _sample(part):
+        with contextlib.suppress(UnreadableImage):  # named when all are read
+            picture = decode(source, min_side=fingerprints.JPEG_SIDE)  # type: ignore[arg-type]
+            sizes.append(shape_of(picture)[:2])
+            views.append(_VIEW.fitted(picture))
+            digests.append(fingerprints.of_picture(picture)["digest"])
+    if not views:
+        return Overview(counts)
+    height, width = np.median(sizes, axis=0).round().astype(int).tolist()
+    stack = np.array(views, "float32")
+    return Overview(counts, (height, width), np.ptp(stack, axis=3).mean() > 4, _shows_strokes(stack), np.array(digests))

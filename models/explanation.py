@@ -1,0 +1,102 @@
+"""Where a model looked. A capsule is a sum of votes, so each position's share in it is exact and needs no gradient."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_capsules.layers import CapsSum, DenseCaps, FeatureScores
+from keras_capsules.layers.base import NoCouplings
+from keras_capsules.layers.recording import Call
+from keras_capsules.models import anatomy
+
+Grid = tuple[int, ...]
+
+
+class NoPositions(ValueError):
+    """A model's votes do not keep their positions."""
+
+
+def _centres(model: keras.Model, size: Grid, grid: Grid) -> list[np.ndarray]:
+    """For each axis, where in the input the positions of a map of this `grid` lie. Unpadded windows leave a margin."""
+    current, first, step = np.array(size), np.full(len(size), 0.5), np.ones(len(size))
+    for layer in model.layers[1:]:
+        after = tuple(keras.tree.flatten(layer.output)[0].shape[1 : 1 + len(size)])
+        if len(keras.tree.flatten(layer.output)[0].shape) < len(size) + 2 or None in after or grid == tuple(current):
+            continue
+        config = {} if isinstance(layer, keras.Model) else layer.get_config()
+        if config.get("padding") == "valid" and (window := config.get("kernel_size") or config.get("pool_size")):
+            first, step = first + (np.array(window) - 1) / 2 * step, step * np.array(config["strides"])
+        else:
+            first, step = first + (current / after - 1) / 2 * step, step * current / after
+        current = np.array(after)
+    first, step = first + (current / grid - 1) / 2 * step, step * current / grid
+    return [start + stride * np.arange(count) for start, stride, count in zip(first, step, grid)]
+
+
+def _spread(shares: np.ndarray, centres: Sequence[np.ndarray], size: Grid) -> np.ndarray:
+    """Each position's share, spread over the pixels around it. The sum stays."""
+    for axis, (places, side) in enumerate(zip(centres, size), 1):
+        reach = max(places[1] - places[0], 1) if len(places) > 1 else np.inf
+        weights = np.maximum(1 - np.abs(np.arange(side) + 0.5 - places[:, None]) / reach, 1e-9)
+        shares = np.moveaxis(np.moveaxis(shares, axis, -1) @ (weights / weights.sum(axis=1, keepdims=True)), -1, axis)
+    return shares
+
+
+def _grids(call: Call, calls: list[Call], rank: int) -> list[tuple[Grid, int]]:
+    """The grid of each level that the layer routes, and its number of votes."""
+    grids = []
+    for level in keras.tree.flatten(call.inputs):
+        summarized = [c.inputs for c in calls if isinstance(c.layer, CapsSum) and c.outputs.shape == level.shape]
+        source = summarized[0] if summarized else level
+        if len(source.shape) < rank + 3:
+            raise NoPositions("Its primary capsules each see the whole input, so no position has a share.")
+        votes = np.prod(source.shape[1 : rank + 1]) * (1 if summarized else source.shape[-2])
+        grids.append((tuple(source.shape[1 : rank + 1]), int(votes)))
+    return grids
+
+
+def _array(tensor: object) -> np.ndarray:
+    return ops.convert_to_numpy(ops.cast(tensor, "float32"))
+
+
+def _vote_shares(head: keras.Layer, call: Call, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`(batch, votes)`, in units of the score of each input's class."""
+    rows, capsules = np.arange(len(labels)), _array(anatomy.capsules_of(call))
+    if not isinstance(head, FeatureScores):
+        parts = _array(call.layer.shares(call.inputs, **call.options))[rows, :, labels]
+        return parts * scores[rows, labels, None]
+    # A class's logit is linear in the feature capsules. What all classes have in common does not count.
+    kernel = _array(head.dense.kernel)
+    readouts = (kernel - kernel.mean(axis=1, keepdims=True)).T[labels].reshape(capsules.shape)
+    parts = _array(call.layer.shares(call.inputs, readouts=ops.array(readouts), **call.options)).sum(axis=2)
+    return parts / (np.abs(parts).sum(axis=1, keepdims=True) + 1e-12) * scores[rows, labels, None]
+
+
+def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    head, calls, size = anatomy.head_of(model), anatomy.calls_of(model, x), x.shape[1:-1]
+    routed = [call for call in calls if isinstance(call.layer, DenseCaps)]
+    if head is None or len(routed) != 1 or not routed[0].layer.has_couplings():
+        raise NoPositions("It needs one layer that routes the votes of a map to class or feature capsules.")
+    scores = _array([call.outputs for call in calls if call.layer is head][-1])
+    labels = scores.argmax(axis=1) if labels is None else labels
+    grids = _grids(routed[0], calls, len(size))
+    levels = np.split(_vote_shares(head, routed[0], scores, labels), np.cumsum([n for _, n in grids])[:-1], axis=1)
+    maps = sum(
+        _spread(level.reshape(len(x), *grid, -1).sum(axis=-1), _centres(model, size, grid), size)
+        for level, (grid, _) in zip(levels, grids)
+    )
+    flat = np.reshape(maps, (len(x), -1))
+    unplaced = scores[np.arange(len(x)), labels] - flat.sum(axis=1)  # the bias's share
+    return (flat + unplaced[:, None] / flat.shape[1]).reshape(len(x), *size).astype("float32")
+
+
+def explain(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    """`CapsuleModel.explain`, for labels that are indices."""
+    starts = range(0, len(x), anatomy.BATCH_SIZE)
+    of_batches = (None if labels is None else labels[start : start + anatomy.BATCH_SIZE] for start in starts)
+    try:
+        return np.concatenate([_of_batch(model, *batch) for batch in zip(anatomy.batches(x), of_batches)])
+    except (NoPositions, NoCouplings) as error:
+        raise NoPositions(f"The model {model.name!r} cannot be explained. {error}") from None

@@ -1,0 +1,172 @@
+"""`--model auto`, and a frozen body whose features are computed once. A small body stands in the hub's cache."""
+
+import shutil
+import tomllib
+
+import huggingface_hub.constants
+import keras
+import numpy as np
+import pytest
+from helpers import ROOT, class_folders, needs_tensorflow, numpy, save_picture
+from PIL import Image, ImageDraw
+
+import keras_capsules as kc
+from keras_capsules.data import loading
+from keras_capsules.models import hub
+from keras_capsules.models.backbones import named_backbone
+from keras_capsules.models.capsule_head import capsule_head
+from keras_capsules.models.pretrained import resolve
+from keras_capsules.training import auto, features
+from keras_capsules.training.recipe_files import read_settings
+from keras_capsules.training.settings import layered
+
+SMALL_BODY, REVISION = ROOT / "tests" / "models" / "bodies" / "dinov2", "a" * 40
+
+
+def photos(count, size=(60, 80), seed=0):
+    """Smooth colours; those of class 1 are redder."""
+    random, y = np.random.default_rng(seed), np.arange(count) % 2
+    coarse = random.integers(0, 150, (count, 3, 4, 3)) + y[:, None, None, None] * np.array([100, 0, 0])
+    return np.stack([Image.fromarray(x.astype("uint8")).resize(size[::-1]) for x in coarse]), y
+
+
+def drawings(count):
+    canvases = [Image.new("RGB", (200, 200), (235, 230, 220)) for _ in range(count)]
+    for canvas, points in zip(canvases, np.random.default_rng(0).integers(30, 170, (count, 8))):
+        ImageDraw.Draw(canvas).line(points.tolist(), "blue", 9)
+    return np.stack(canvases), np.arange(count) % 2
+
+
+def scans(count):
+    """A grey oval with texture on black, as a slice of a head is."""
+    oval = np.hypot(*(np.indices((96, 96)) - 48) / np.array([38, 30])[:, None, None]) < 1
+    return (photos(count, (96, 96))[0][..., 1] + 60) * oval.astype("uint8"), np.arange(count) % 2
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return tmp_path / "hub"
+
+
+@pytest.fixture
+def cached(offline, monkeypatch):
+    repository = offline / "models--facebook--dinov2-small"
+    shutil.copytree(SMALL_BODY, repository / "snapshots" / REVISION)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(REVISION)
+
+
+def chosen(data, **given):
+    with loading.opened("training", data) as found:
+        return auto.choose(layered(given), given, found.overview, None).settings
+
+
+@pytest.mark.parametrize(
+    ("data", "given", "expected"),
+    [
+        (photos(8, (400, 300)), {}, {"model": "capsule_head", "image_size": (252, 196), "backbone_revision": REVISION}),
+        (photos(8, (64, 64)), {}, {"model": "capsule_head", "image_size": (64, 64), "resize_to": (224, 224)}),
+        (scans(8), {}, {"model": "capsule_head"}),
+        (photos(8), {"routing": "uniform"}, {"model": "capsule_head"}),
+        (photos(8), {"width": 0.25}, {"model": "capsnext", "flip": "horizontal"}),
+        (photos(8), {"num_features": 4}, {"model": "feature_capsnet"}),
+        (drawings(8), {}, {"model": "capsnext", "flip": None, "rotation": 10}),
+        ("sample", {}, {"model": "capsnext", "flip": None, "from_model": None}),
+        (photos(8, (32, 32)), {}, {"from_model": "capsnext_cifar100"}),
+        (photos(8, (32, 32)), {"routings": 2}, {"model": "capsnext", "from_model": None}),
+        ((photos(13)[0], [0] * 12 + [1]), {}, {"class_weight": "balanced", "monitor": "balanced_accuracy"}),
+    ],
+)
+def test_the_rule(data, given, expected, cached):
+    settings = chosen(data, **given)
+    assert {name: settings.get(name) for name in expected} == expected
+
+
+def test_a_packaged_model_is_never_picked_for_data_that_it_has_seen(monkeypatch):
+    x, y = photos(8, (32, 32))
+    model = kc.load_pretrained(auto.PACKAGED)
+    model.spec = model.spec.replace(seen=kc.SeenInputs.of(test=kc.data.Split(x, y).digests[:1]))
+    monkeypatch.setattr(auto, "load_pretrained", lambda name: model)
+    assert chosen((x, y))["model"] == "capsnext"
+
+
+def test_without_a_network_a_packaged_model_is_fine_tuned(offline):
+    with pytest.warns(UserWarning, match="could not be downloaded.*expect far less"):
+        assert chosen(photos(8))["from_model"] == auto.PACKAGED
+    with pytest.raises(hub.Unreachable, match="takes a folder"):
+        kc.training.train(data=photos(8), backbone="timm/resnet18.a1_in1k")
+
+
+def test_the_plain_command_runs_the_body_once_and_gives_an_ordinary_model(cached, offline, cli, tmp_path, monkeypatch):
+    x, y = photos(40)
+    for index, (pixels, label) in enumerate(zip(x, y)):
+        save_picture(pixels, tmp_path / "photos" / "ab"[label] / f"{index}.png")
+    monkeypatch.setattr(auto, "SIDES", {np.inf: 28})
+    batches, scores_of = [], features.scoring.scores_of
+    spy = lambda model, x: (batches.append(model.name), scores_of(model, x))[1]  # noqa: E731
+    monkeypatch.setattr(features.scoring, "scores_of", spy)
+    run = tmp_path / "run"
+    status, out, progress = cli("train", "--data", tmp_path / "photos", "--out", run)
+    assert status == 0 and "Validation accuracy: 1.0" in out and "a capsule head on facebook/dinov2-small" in progress
+    stored = tomllib.loads((run / "recipe.toml").read_text())
+    assert (stored["model"], stored["backbone_revision"], stored["epochs"]) == ("capsule_head", REVISION, [40, 0])
+    assert cli("train", "--model", "auto", "--out", run, "--epochs", 41)[0] == 0
+    assert batches.count("backbone") == 5 + 1
+
+    shutil.rmtree(offline)
+    model, new = keras.saving.load_model(run / "model.keras"), photos(20, seed=1)
+    assert np.mean([row["label"] == "ab"[label] for row, label in zip(kc.predict(model, new[0]), new[1])]) > 0.85
+    again = kc.calibrate(run, tmp_path / "photos").calibration
+    assert again["threshold"] == pytest.approx(model.calibration["threshold"], abs=0.01)
+
+    more = class_folders(tmp_path / "more", "xyz", 4, shape=(20, 20, 3))
+    tuned = kc.training.train(data=more, from_model=run, epochs=1, verbose=False).model
+    for before, after in zip(model.layers[1].get_weights(), tuned.layers[1].get_weights(), strict=True):
+        np.testing.assert_array_equal(before, after)
+
+
+def test_cached_features_train_as_the_whole_model_does_and_augmentation_still_takes_effect(tmp_path, monkeypatch):
+    settings = {
+        "data": photos(12, (16, 16)),
+        "backbone": str(SMALL_BODY),
+        "image_size": 16,
+        "epochs": 2,
+        "freeze": True,
+    }
+    settings |= {"model": "dl_capsnet", "routings": 1, "verbose": False}
+    cached = kc.training.train(out_dir=tmp_path / "cached", **settings)
+    kc.training.train(out_dir=tmp_path / "flipped", flip="both", **settings)
+    assert [(tmp_path / name / features.FOLDER).exists() for name in ("cached", "flipped")] == [True, False]
+    monkeypatch.setattr(features, "can_be_cached", lambda *_: False)
+    x = settings["data"][0].astype("float32")
+    np.testing.assert_allclose(
+        numpy(resolve(cached.out_dir)(x)), numpy(kc.training.train(**settings).model(x)), atol=1e-3
+    )
+
+
+@needs_tensorflow
+@pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
+def test_it_exports(format, tmp_path):
+    """An export is compared with its model before it appears."""
+    body = named_backbone(str(SMALL_BODY), (16, 16, 3), (0, 255), resize_to=(40, 36), largest_grid=4)
+    model = capsule_head(body, 3)
+    kernel = model.get_layer("class_capsules").kernels[0]
+    kernel.assign(np.random.default_rng(0).normal(size=kernel.shape))
+    assert kc.serving.export(model, tmp_path, format).exists()
+
+
+def test_a_recipe_in_format_1_keeps_its_model(tmp_path):
+    (tmp_path / "old.toml").write_text('format = 1\nbackbone = "hf://timm/resnet18.a1_in1k"\n[versions]\n')
+    settings = read_settings(tmp_path / "old.toml")
+    assert (settings["model"], settings["backbone_revision"]) == ("dl_capsnet", "keras-hub")
+
+
+def test_a_teacher_of_another_size_labels_each_input_once():
+    """It calls every picture class 1, and the student follows although few have that label."""
+    teacher, (x, _) = kc.models.CNN((12, 12, 3), 2, width=0.02), photos(24, (8, 8))
+    teacher.layers[-1].bias.assign([0.0, 20.0])
+    options = {"model": "cnn", "width": 0.02, "epochs": 12, "learning_rate": 0.03, "validation_fraction": 0}
+    student = kc.training.train(data=(x, np.arange(24) < 2), teacher=teacher, verbose=False, **options).model
+    assert numpy(student(x.astype("float32")))[2:, 1].mean() == pytest.approx(0.5, abs=0.12)
