@@ -46,7 +46,10 @@ print(*seconds(served(1, True), served(1, False), rounds=10))
 
 
 def python(*arguments: object) -> str:
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    onednn = {"TF_ENABLE_ONEDNN_OPTS": "1"} if "keras_capsules" in arguments else {}  # for the command line
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=os.environ | onednn
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout
