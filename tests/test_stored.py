@@ -39,6 +39,12 @@ def test_a_run_from_before_a_setting_is_not_continued_with_it(tmp_path):
         kc.training.train(run / "recipe.toml", out_dir=run, muon=True, verbose=False)
 
 
+def test_a_stored_model_knows_its_inputs_and_its_calibration():
+    run = STORED / "format-2" / "run"
+    result = kc.evaluate(run, run / "set.npz")
+    assert (result["count"], result["left_out"], result["trust"]["calibrated"]) == (2, 6, True)
+
+
 def test_a_run_in_format_1_goes_on_although_its_files_are_now_cropped_to_other_pixels(tmp_path):
     data, record = class_folders(tmp_path / "data", "ab", 3), tmp_path / "run" / "run.json"
     options = {"data": data, "model": "cnn", "width": 0.02, "out_dir": record.parent, "verbose": False}
