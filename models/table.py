@@ -10,10 +10,11 @@ class Architecture(NamedTuple):
     module: str  # in this package
     builder: str  # its function `(input_shape, num_classes, *, value_range, class_names, **settings)`
     settings: tuple[str, ...] = CAPSULES  # those that the builder takes
-    loss: str = "margin"  # this and the next four are the defaults of those settings
+    loss: str = "margin"  # this and the next five are the defaults of those settings
     width: float = 0.25
     learning_rate: float = 0.002  # under the cosine schedule; half of it under the others
     muon: bool = False
+    inputs_seen: int = 60_000  # in all epochs, of which there are 10 to 40
     prepare: str = "stretch"
     score_kind: str = "lengths"  # as in its spec
     smallest: int = 1  # side of an image
@@ -37,5 +38,12 @@ ARCHITECTURES = {
 }
 HEAD = "capsule_head"  # it needs a backbone, and so is no architecture of its own
 ROWS = ARCHITECTURES | {
-    HEAD: Architecture(HEAD, HEAD, ("resize_to", "routings", "routing", "squash"), "cross_entropy", learning_rate=0.003)
+    HEAD: Architecture(
+        HEAD,
+        HEAD,
+        ("resize_to", "routings", "routing", "squash"),
+        "cross_entropy",
+        learning_rate=0.003,
+        inputs_seen=1500,
+    )
 }

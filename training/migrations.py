@@ -41,7 +41,9 @@ def run_identity(
     `has_same_files` says that the data are files with the stored names, whose preprocessing has since been refined.
     """
     unnamed = {key: value for key, value in vars(Recipe()).items() if key in current and key != "data"}
-    old = unnamed | {key: value for key, value in _UNNAMED.items() if key in current} | recipe_settings(stored)
+    old: dict[str, Any] = (
+        unnamed | {key: value for key, value in _UNNAMED.items() if key in current} | recipe_settings(stored)
+    )
     old.pop("backbone_revision", None)
     if "model" in old and "builder" not in old:
         defaults = builder_defaults(Recipe(model=old["model"], backbone=old["backbone"], decoder=old["decoder"]))

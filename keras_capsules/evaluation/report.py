@@ -72,13 +72,30 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
         )
 
 
+def _robustness_section(model: keras.Model, split: Split) -> Iterator[tuple[str, Any, str]]:
+    rows = robustness.measure(model, split)
+    plain, cut = rows[0]["accuracy"], rows[0]["accuracy_one_iteration"]
+    text = f"On {min(len(split), robustness.MOST_IMAGES):,} unchanged inputs the accuracy is {plain:.1%}"
+    text += "." if cut is None else f", and {cut:.1%} with routing cut to one iteration."
+    if len(split.input_shape) == 3:
+        reading = " Each image is then changed by the amount shown; the flatter a line, the more robust the model."
+        yield (
+            "Affine changes" if cut is None else "Does routing help?",
+            plots.robustness(rows),
+            text + reading,
+        )
+    elif cut is not None:
+        yield "Does routing help?", "", text
+
+
 def _sections(
     model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any]
 ) -> Iterator[tuple[str, Any, str]]:
     """Each section that applies: its title, its figure or table, and how to read it."""
     names, labels, is_image = spec_of(model).labels, split.labels, len(split.input_shape) == 3
     shuffled = np.random.default_rng(0).permutation(len(split))
-    sample = split.inputs(shuffled[:SAMPLE])
+    has_backbone = any(layer.name == "backbone" for layer in model.layers)
+    sample = split.inputs(shuffled[: SAMPLE // 8 if has_backbone else SAMPLE])
     _, firsts = np.unique(labels[shuffled], return_index=True, axis=0)
     varied = split.inputs(shuffled[list(dict.fromkeys([*firsts[:10], *range(min(10, len(split)))]))[:10]])
 
@@ -142,19 +159,8 @@ def _sections(
             f"A capsule is dead if none of {len(sample)} inputs makes it longer than {plots.DEAD}. "
             "A layer of mostly dead capsules passes almost nothing on.",
         )
-    rows = robustness.measure(model, split)
-    plain, cut = rows[0]["accuracy"], rows[0]["accuracy_one_iteration"]
-    text = f"On {min(len(split), robustness.MOST_IMAGES):,} unchanged inputs the accuracy is {plain:.1%}"
-    text += "." if cut is None else f", and {cut:.1%} with routing cut to one iteration."
-    if is_image:
-        reading = " Each image is then changed by the amount shown; the flatter a line, the more robust the model."
-        yield (
-            "Affine changes" if cut is None else "Does routing help?",
-            plots.robustness(rows),
-            text + reading,
-        )
-    elif cut is not None:
-        yield "Does routing help?", "", text
+    if not has_backbone:  # which would run on each input 34 times
+        yield from _robustness_section(model, split)
     yield (
         "Layers",
         layer_rows(model),
