@@ -33,8 +33,10 @@ class MapNormalization(layers.Layer):
         mean, variance = self.moving_mean, self.moving_variance
         if training and self.trainable:
             mean, variance = ops.moments(ops.mean(maps, tuple(range(1, len(maps.shape) - 1))), [0])
-            self.moving_mean.assign(MOMENTUM * self.moving_mean + (1 - MOMENTUM) * mean)
-            self.moving_variance.assign(MOMENTUM * self.moving_variance + (1 - MOMENTUM) * variance)
+            # The first batch replaces the initial values, which a short run on small features would never forget.
+            kept = MOMENTUM * ops.cast(ops.any(ops.not_equal(self.moving_variance, 1)), mean.dtype)
+            self.moving_mean.assign(kept * self.moving_mean + (1 - kept) * mean)
+            self.moving_variance.assign(kept * self.moving_variance + (1 - kept) * variance)
         floor = 1e-3 * ops.mean(variance) + 1e-12  # for a channel that hardly ever fires
         return (maps - mean) * ops.rsqrt((variance + floor) * maps.shape[-1])
 

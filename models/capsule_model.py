@@ -133,6 +133,8 @@ class CapsuleModel(keras.Model, HasSpec):
         super().set_weights(weights)
 
     def predict_step(self, *args: Any) -> Any:
+        if not convolution.needs_padding():  # as on every other backend, whose step may take other arguments
+            return super().predict_step(*args)
         return convolution.pad_single_batch(super().predict_step, keras.utils.unpack_x_y_sample_weight(args[0])[0])
 
     def compute_loss(

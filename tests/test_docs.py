@@ -28,7 +28,7 @@ def test_the_readmes_commands_run(cli, tmp_path, monkeypatch):
     assert len(commands) >= 7 and cli(*commands[0].split())[1].split()[1] == "3"
     for command in commands[1:]:
         budget = (
-            ["--data", "photos", "--model", "cnn", "--width", "0.02", "--epochs", "1,0"]
+            ["--data", "photos", "--model", "capsnext", "--width", "0.0625", "--epochs", "1,0"]
             if command.startswith("train")
             else []
         )

@@ -16,7 +16,7 @@ PIXELS_PER_CALL = 2**18
 def warp(images: Tensor, maps: Tensor, fill: Tensor) -> Tensor:
     """All three are float32. Keras's `affine_transform` would turn XLA off under TensorFlow."""
     _, height, width, channels = images.shape
-    y, x = np.indices((height, width), "float32").reshape(2, -1)
+    y, x = map(ops.convert_to_tensor, np.indices((height, width), "float32").reshape(2, -1))
     rows, columns = (
         ops.clip(maps[:, axis, 1:2] * x + (maps[:, axis, :1] * y + maps[:, axis, 2:] + 1), 0, size + 1)
         for axis, size in enumerate((height, width))
@@ -25,7 +25,7 @@ def warp(images: Tensor, maps: Tensor, fill: Tensor) -> Tensor:
     below, across = (rows - top)[..., None], (columns - left)[..., None]
 
     edges = ((0, 0), (1, 2), (1, 2), (0, 0))
-    frame = np.pad(np.zeros((1, height, width, 1), "float32"), edges, constant_values=1)
+    frame = ops.convert_to_tensor(np.pad(np.zeros((1, height, width, 1), "float32"), edges, constant_values=1))
     framed = ops.reshape(ops.pad(images, edges) + fill[:, None, None] * frame, (-1, channels))
     starts = ops.arange(ops.shape(images)[0], dtype="int32")[:, None] * ((height + 3) * (width + 3))
     first = starts + ops.cast(top, "int32") * (width + 3) + ops.cast(left, "int32")

@@ -103,7 +103,8 @@ def _check_size(raw: RawData, model: Any, request: Request, strict: bool) -> Non
 
 
 def _report(raw: RawData, request: Request, shown: Callable[[str], str]) -> list[LeftOut]:
-    changed = {name for name, value in request.settings.items() if (name, value) != ("label_separator", "|")}
+    always_met = (("label_separator", "|"), ("group_column", "none"))
+    changed = {name for name, value in request.settings.items() if (name, value) not in always_met}
     for setting in sorted(changed - request.used - {"reading"}):
         flag = f"--{setting.replace('_', '-')}"
         request.warnings.append(f"{flag} ({setting}) has no effect: the data is read as {raw.reading}.")

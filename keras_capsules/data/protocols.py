@@ -135,6 +135,8 @@ class Protocol:
             return loading.load_for(purpose, source, self.model, **options)
         inside = self._inside(shape[:2])
         smaller = spec_of(self.model).replace(input_shape=(*inside, shape[2]))
+        if self.name == "overlap":  # the model sees two classes at once, but each image of the source has one
+            smaller = smaller.replace(label_kind="single")
         data = loading.load_for(
             purpose, source, smaller, image_size=options.pop("image_size", None) or inside, **options
         )

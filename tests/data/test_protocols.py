@@ -61,7 +61,7 @@ def test_rotation_turns_the_test_all_round_and_training_a_little():
     np.testing.assert_array_equal(data.train.inputs(), upright.train.inputs())
     np.testing.assert_allclose(data.test.inputs(), affine.transform(upright.test.inputs(), data.test.angles))
     assert np.histogram(data.test.angles, 4, (-180, 180))[0].min() > 4
-    recipes = (Recipe(data=(x, Y), protocol="rotation", rotation=degrees) for degrees in (0, 180))
+    recipes = (Recipe(data=(x, Y), model="cnn", protocol="rotation", rotation=degrees) for degrees in (0, 180))
     assert [resolve(recipe, read(recipe)).rotation for recipe in recipes] == [22.5, 180]
 
 

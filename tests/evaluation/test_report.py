@@ -23,9 +23,9 @@ def test_the_page_stands_alone_and_shows_names_as_typed(cli, tmp_path):
         "inspect", tmp_path / "m.keras", "--data", tmp_path / "set.npz", "--out", tmp_path / "report"
     )
     assert (status, error) == (0, "") and "DynamicRouting" in out and "অ漢" in out
-    [path] = (tmp_path / "report").iterdir()
+    [path] = (tmp_path / "report").glob("[!.]*")
     page = path.read_text(encoding="utf-8")
-    assert len(sections(path)) == page.count("</p></section>") == 11
+    assert len(sections(path)) == page.count("</p></section>") == 12
     assert "&lt;b&gt;&amp;" in page and "<b>&" not in page and not re.search('(src|href)="(?!data:)', page)
     matrix = ElementTree.fromstring(base64.b64decode(re.search('alt="Confusion matrix" src="[^,]*,([^"]*)', page)[1]))
     assert set(NAMES) <= set(matrix.itertext())
