@@ -28,7 +28,8 @@ def cautions(data: Data, balanced: bool = False) -> list[str]:
     ):
         texts.append(
             f"Some classes are rare in training: {some(rare)}, against {counts[order[-1]]:,} images of "
-            f"{names[order[-1]]}. --class-weight balanced --monitor balanced_accuracy helps to recall them."
+            f"{names[order[-1]]}. train weights them up; with --model, give --class-weight balanced "
+            "--monitor balanced_accuracy."
         )
     if absent := [names[i] for i in order if not counts[i]]:
         texts.append(f"The training split has no images of {some(absent)}, so these classes are not learned.")
