@@ -74,7 +74,8 @@ def test_the_fast_pointer_gives_the_angle_of_a_shape_that_a_half_turn_keeps():
 @given(sides, sides, seeds)
 def test_images_turn_counter_clockwise_as_in_the_feed(height, width, seed):
     x, degrees = noise(seed, 3, height, width, 2), np.float32([90, -17, 200])
-    turned = numpy(turned_images(keras.ops.array(x), np.radians(degrees), affine.border_colour(x)[:, 0, 0]))
+    fill = affine.border_colour(x)[:, 0, 0]
+    turned = numpy(turned_images(keras.ops.array(x), np.radians(degrees), keras.ops.array(fill)))
     np.testing.assert_allclose(turned, affine.transform(x, degrees), atol=1e-4)
     assert height != width or np.allclose(turned[0], np.rot90(x[0]), atol=1e-4)
 
