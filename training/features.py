@@ -1,6 +1,7 @@
 """A frozen backbone runs once for each input. Its features lie on disk, and the head trains on them."""
 
 import dataclasses
+import hashlib
 import math
 import os
 import tempfile
@@ -22,47 +23,64 @@ from keras_capsules.training.feed import TrainingData
 from keras_capsules.training.settings import Recipe
 
 FOLDER = ".features"  # in the folder of a run or a comparison
+KEY_BYTES = 16  # of the digest of an input's pixels
 BATCH_SIZE = 8  # small, so that a transformer's activations stay in the processor's cache
 
 
 class FeatureFile:
-    """Rows of float32 in a file, indexed like an array. Its size costs no memory."""
+    """Some records of a file, each a key and an input's features, indexed like an array. Its size costs no memory."""
 
-    def __init__(self, file: BinaryIO, shape: tuple[int, ...]) -> None:
-        self.shape, self._file, self._lock = shape, file, threading.Lock()
+    def __init__(self, file: BinaryIO, records: np.ndarray, shape: tuple[int, ...]) -> None:
+        self.shape, self._file, self._records, self._lock = (len(records), *shape), file, records, threading.Lock()
         weakref.finalize(self, file.close)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         batch = np.empty((len(rows), math.prod(self.shape[1:])), "<f4")
         with self._lock:
-            for values, row in zip(batch, rows):
-                self._file.seek(int(row) * values.nbytes)
+            for values, record in zip(batch, self._records[rows].tolist()):
+                self._file.seek(record * (KEY_BYTES + values.nbytes) + KEY_BYTES)
                 self._file.readinto(values.data)  # type: ignore[attr-defined]
         return batch.reshape(-1, *self.shape[1:])
 
 
-def _complete(file: BinaryIO, backbone: keras.Model, split: Split, title: str, verbose: bool) -> None:
-    """Appends the features that the file lacks, so that a run that was cut off loses none."""
-    row_bytes = 4 * math.prod(backbone.output_shape[1:])
-    done = file.seek(0, os.SEEK_END) // row_bytes
-    file.seek(file.truncate(done * row_bytes))
-    if verbose and done < len(split):
-        note(f"Computing the backbone's features of {len(split) - done:,} {title} inputs, once.")
-    for start in progress(range(done, len(split), BATCH_SIZE), "Features"):
-        rows = np.arange(start, start + BATCH_SIZE)  # the last batch is filled up, so that nothing is compiled twice
-        features = scoring.scores_of(backbone, [split.inputs(np.minimum(rows, len(split) - 1))])
-        file.write(features[rows < len(split)].astype("<f4").tobytes())
+def _keys(split: Split) -> list[bytes]:
+    return [hashlib.sha256(x.tobytes()).digest()[:KEY_BYTES] for batch in scoring.batches_of(split) for x in batch]
+
+
+def _records(file: BinaryIO, backbone: keras.Model, split: Split, title: str | None) -> np.ndarray:
+    """Each input's place in the file. What the file lacks is appended, so that a run that was cut off loses nothing."""
+    size, places, keys = KEY_BYTES + 4 * math.prod(backbone.output_shape[1:]), {}, _keys(split)
+    count = file.seek(0, os.SEEK_END) // size
+    for place in range(count):
+        file.seek(place * size)
+        places[file.read(KEY_BYTES)] = place
+    file.seek(file.truncate(count * size))
+    missing = list({key: row for row, key in enumerate(keys) if key not in places}.values())
+    if title and missing:
+        note(f"Computing the backbone's features of {len(missing):,} {title} inputs, once.")
+    for start in progress(range(0, len(missing), BATCH_SIZE), "Features"):
+        rows = missing[start : start + BATCH_SIZE]
+        # The last batch is filled up, so that nothing is compiled twice.
+        features = scoring.scores_of(backbone, [split.inputs(np.resize(rows, BATCH_SIZE))])
+        for place, (row, values) in enumerate(zip(rows, features), count + start):
+            file.write(keys[row] + values.astype("<f4").tobytes())
+            places[keys[row]] = place
     file.flush()
+    return np.array([places[key] for key in keys])
 
 
-def _features(backbone: keras.Model, split: Split, title: str, path: Path | None, verbose: bool) -> Split:
-    if path is None:
-        _complete(file := tempfile.TemporaryFile(), backbone, split, title, verbose)  # noqa: SIM115 - kept open below
+def of(backbone: keras.Model, split: Split, folder: Path | None, title: str | None = None) -> Split:
+    """The split as the backbone sees it. Calls that share a `folder` compute each input once. A `title` is printed."""
+    file: BinaryIO
+    if folder is None:
+        records = _records(file := tempfile.TemporaryFile(), backbone, split, title)  # noqa: SIM115 - kept open below
     else:
+        path = folder / FOLDER / f"{identity.of_model(backbone)}-{math.prod(backbone.output_shape[1:])}.features"
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock")):
-            _complete(file := path.open("a+b"), backbone, split, title, verbose)
-    features = Split(FeatureFile(file, (len(split), *backbone.output_shape[1:])), split.labels)
+            records = _records(file := path.open("a+b"), backbone, split, title)
+    inputs = FeatureFile(file, records, backbone.output_shape[1:])
+    features = Split(inputs, split.labels, list(split.names()), split.groups)
     features.labels_per_input = split.labels_per_input
     return features
 
@@ -90,8 +108,7 @@ def head_and_features(
         x = layer(x)
     head = CapsuleModel(features, x, model.name, class_names=model.class_names, multi_label=model.multi_label)
     assert data.source is not None
-    key, splits = identity.of_model(backbone), {}
-    for name, split in data.source.splits.items():
-        path = folder and folder / FOLDER / f"{key}-{split.scan[0][:16]}.f32"
-        splits[name] = _features(backbone, split, name, path, verbose)
+    splits = {
+        name: of(backbone, split, folder, name if verbose else None) for name, split in data.source.splits.items()
+    }
     return head, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
