@@ -13,7 +13,8 @@
 #define PAGE 4096
 #define GAP (256 * PAGE)
 #define SPAN (1ULL << 45)
-#define PATTERN 0xA5
+/* A signalling NaN, which any arithmetic changes. Another number would survive a kernel that adds zero to it. */
+#define PATTERN 0x7FA5A5A5u
 #define FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 typedef struct Block {
@@ -31,10 +32,17 @@ static size_t used = GAP, faults;
 
 static size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
 
-static void check(unsigned char *from, unsigned char *to) {
-    if (from < to && (*from != PATTERN || memcmp(from, from + 1, to - from - 1))) {
+static uint32_t *word_at(void *address) { return (uint32_t *)round_up((size_t)address, 4); }
+
+static void fill(void *from, void *to) {
+    for (uint32_t *word = word_at(from); word < (uint32_t *)to; word++) *word = PATTERN;
+}
+
+static void check(void *from, void *to) {
+    uint32_t *first = word_at(from);
+    if (*first != PATTERN || memcmp(first, first + 1, (char *)to - (char *)(first + 1))) {
         faults++;
-        memset(from, PATTERN, to - from);
+        fill(from, to);
     }
 }
 
@@ -56,7 +64,8 @@ int posix_memalign(void **result, size_t alignment, size_t size) {
         *block = (Block){&live, live.next, size, mapped, (unsigned char *)block + PAGE + alignment % PAGE};
         block->next->previous = block;
         live.next = block;
-        memset(block + 1, PATTERN, mapped - sizeof(Block));
+        fill(block + 1, block->data);
+        fill(block->data + size, (char *)block + mapped);
         *result = block->data;
     }
     pthread_mutex_unlock(&lock);

@@ -34,28 +34,46 @@ class TokenEmbedding(layers.Layer):
 
 
 @register
-class Attention(layers.Layer):
-    """From queries, keys and values side by side, `(batch, tokens, 3 * dim)`, to `(batch, tokens, dim)`.
+class TransformerBlock(layers.Layer):
+    """Attention and a two-layer perceptron, each behind a norm and added to the tokens `(batch, tokens, dim)`."""
 
-    The queries are scaled already.
-    """
-
-    def __init__(self, heads: int, **kwargs: Any) -> None:
+    def __init__(self, heads: int, hidden_dim: int, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.heads = heads
+        self.heads, self.hidden_dim, self.epsilon = heads, hidden_dim, epsilon
+
+    def build(self, input_shape: Shape) -> None:
+        dim, hidden = input_shape[-1], self.hidden_dim
+        shapes = {"qkv": (dim, 3 * dim), "projection": (dim, dim), "widen": (dim, hidden), "narrow": (hidden, dim)}
+        self.kernels = [self.add_weight(shape, "zeros", name=f"{name}_kernel") for name, shape in shapes.items()]
+        self.biases = [self.add_weight(shape[1:], "zeros", name=f"{name}_bias") for name, shape in shapes.items()]
+
+    def _dense(self, x: Tensor, index: int) -> Tensor:
+        return ops.add(ops.matmul(x, self.kernels[index]), self.biases[index])
+
+    def _norm(self, x: Tensor) -> Tensor:
+        """Its scale and offset are part of the dense layer that follows."""
+        exact = ops.cast(x, "float32")
+        centred = exact - ops.mean(exact, axis=1, keepdims=True)
+        variance = ops.mean(ops.square(centred), axis=1, keepdims=True)
+        return ops.cast(centred * ops.rsqrt(variance + self.epsilon), x.dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
-        _, tokens, dim = self.compute_output_shape(inputs.shape)
-        by_head = ops.transpose(ops.reshape(inputs, (-1, tokens, 3 * self.heads, dim // self.heads)), (0, 2, 1, 3))
-        queries, keys, values = ops.split(by_head, 3, axis=1)
-        attention = ops.softmax(ops.matmul(queries, ops.swapaxes(keys, 2, 3)))
-        return ops.reshape(ops.swapaxes(ops.matmul(attention, values), 1, 2), (-1, tokens, dim))
+        _, tokens, dim = inputs.shape
+        x = ops.reshape(inputs, (-1, dim))  # on a matrix, a product is fused with its bias and its activation
+        by_head = ops.reshape(self._dense(self._norm(x), 0), (-1, tokens, 3, self.heads, dim // self.heads))
+        queries, keys, values = ops.unstack(ops.transpose(by_head, (2, 0, 3, 1, 4)), 3)
+        attention = ops.softmax(ops.matmul(queries, ops.swapaxes(keys, 2, 3)))  # the queries are scaled already
+        x = x + self._dense(ops.reshape(ops.swapaxes(ops.matmul(attention, values), 1, 2), (-1, dim)), 1)
+        hidden = self._dense(self._norm(x), 2)
+        gelu = ops.gelu(hidden, approximate=False)
+        x = x + self._dense(gelu, 3)
+        return ops.reshape(x, (-1, tokens, dim))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (input_shape[0], input_shape[1], input_shape[2] // 3)
+        return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"heads": self.heads}
+        return super().get_config() | {"heads": self.heads, "hidden_dim": self.hidden_dim, "epsilon": self.epsilon}
 
 
 @register
@@ -79,6 +97,11 @@ class TokenMap(layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"grid": self.grid}
+
+
+def probe_features(maps: np.ndarray) -> np.ndarray:
+    """From a batch of `TokenMap`s, what a linear probe usually gets: the mean patch token and the class token."""
+    return maps.mean(axis=(1, 2))[:, : maps.shape[-1] // 3 * 2]
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:
@@ -120,11 +143,13 @@ def vision_transformer(config: Mapping[str, Any], weights: Weights, size: Sequen
         layer = layers.LayerNormalization(epsilon=config["layer_norm_eps"], name=name)
         return _filled(layer, x, weights[f"{source}.weight"], weights[f"{source}.bias"])
 
-    def dense(x: Tensor, scales: Mapping[str, Any], name: str, activation: str | None = None) -> Tensor:
-        """Several dense layers side by side, each with a factor on its outputs."""
+    def dense(scales: Mapping[str, Any], norm: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Several dense layers side by side, each with a factor on its outputs, behind a norm's scale and offset."""
         kernel = np.hstack([weights[f"{source}.weight"].T * scale for source, scale in scales.items()])
         bias = np.hstack([weights.get(f"{source}.bias", np.zeros(dim)) * scale for source, scale in scales.items()])
-        return _filled(layers.Dense(len(bias), activation, kernel_initializer="zeros", name=name), x, kernel, bias)
+        if norm is None:
+            return kernel, bias
+        return weights[f"{norm}.weight"][:, None] * kernel, bias + weights[f"{norm}.bias"] @ kernel
 
     images = keras.Input((*size, config.get("num_channels", 3)))
     kernel, bias = (weights[f"embeddings.patch_embeddings.projection.{part}"] for part in ("weight", "bias"))
@@ -138,13 +163,14 @@ def vision_transformer(config: Mapping[str, Any], weights: Weights, size: Sequen
         first, second = (weights.get(f"{source}.layer_scale{number}.lambda1", 1) for number in (1, 2))
         scales = {"query": (dim // heads) ** -0.5, "key": 1, "value": 1}
         projections = {f"{source}.attention.attention.{part}": scale for part, scale in scales.items()}
-
-        y = dense(norm(x, before, f"{name}_norm_1"), projections, f"{name}_qkv")
-        y = Attention(heads, name=f"{name}_attention")(y)
-        y = dense(y, {f"{source}.attention.output.dense": first}, f"{name}_projection")
-        x = layers.Add(name=f"{name}_attended")([x, y])
-        y = dense(norm(x, after, f"{name}_norm_2"), {widen: 1}, f"{name}_widen", "gelu")
-        x = layers.Add(name=name)([x, dense(y, {narrow: second}, f"{name}_narrow")])
+        kernels, biases = zip(
+            dense(projections, before),
+            dense({f"{source}.attention.output.dense": first}),
+            dense({widen: 1}, after),
+            dense({narrow: second}),
+        )
+        block = TransformerBlock(heads, len(biases[2]), config["layer_norm_eps"], name=name)
+        x = _filled(block, x, *kernels, *biases)
         blocks.append(x)
     tokens = [norm(x, "layernorm", "norm"), norm(blocks[len(blocks) // 2], "layernorm", "middle_norm")]
     return keras.Model(images, TokenMap(grid, name="map")(tokens), name=kind)

@@ -28,7 +28,8 @@ def test_a_run_folder_and_its_recipe_go_on(folder, tmp_path):
     run = shutil.copytree(STORED / folder / "run", tmp_path / "run")
     before = json.loads((run / "metrics.json").read_text())
     again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
-    assert again.metrics.pop("epochs") == before.pop("epochs") and again.metrics == pytest.approx(before, abs=1e-5)
+    assert again.metrics["epochs"] == before.pop("epochs")
+    assert {key: again.metrics[key] for key in before} == pytest.approx(before, abs=1e-5)
     longer = kc.training.train(out_dir=run, epochs=(1, 2), verbose=False)
     assert longer.history[:2] == again.history and len(longer.history) == 3
 

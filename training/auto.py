@@ -35,7 +35,7 @@ class Choice(NamedTuple):
     reason: str = ""
 
 
-def _body_size(overview: Overview) -> dict[str, Any]:
+def body_size(overview: Overview) -> dict[str, Any]:
     """Whole patches in the pictures' proportions. Small pictures are enlarged inside the model."""
     assert overview.size is not None
     count = overview.class_counts.sum() if hardware.on_cpu() else 0
@@ -86,7 +86,7 @@ def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice
             return Choice(packaged, f"fine-tuning {PACKAGED}, as there is no network")
         return _from_nothing("capsnext", overview, "as there is no network")
     assert checkpoint is not None
-    sizes = {} if "image_size" in given else _body_size(overview)
+    sizes = {} if "image_size" in given else body_size(overview)
     settings = {"model": HEAD, "backbone": BODY, "backbone_revision": checkpoint.revision} | _HEAD | sizes
     return Choice(settings, f"a capsule head on {BODY}, frozen, for photos, scans and tiles")
 

@@ -28,14 +28,15 @@ def _aligned(rows: Rows, style: str) -> str:
 def markdown(rows: Rows) -> str:
     """The first row is the header, the first column holds names, and the others numbers."""
     special = r"[\\|<>*`\[\]$&~]|\b_|_\b"
-    return _aligned([[re.sub(special, r"\\\g<0>", str(cell)) for cell in row] for row in rows], "pipe")
+    return _aligned([[re.sub(special, r"\\\g<0>", printable(cell)) for cell in row] for row in rows], "pipe")
 
 
 # The library's own escaping leaves `|` and `±` to the document's encoding.
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {c: f"\\{c}" for c in "&%$#_{}"}
+_LATEX |= {c: f"{{{c}}}" for c in "[]*"}  # at the start of a row, they would belong to the line break before it
 
 
 def latex(rows: Rows) -> str:
     """As `markdown`."""
-    return _aligned([[str(cell).translate(str.maketrans(_LATEX)) for cell in row] for row in rows], "latex_raw")
+    return _aligned([[printable(cell).translate(str.maketrans(_LATEX)) for cell in row] for row in rows], "latex_raw")
