@@ -13,7 +13,7 @@ from keras import layers
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import note
 from keras_capsules.layers import ClassScores, FeatureScores, PrimaryCaps
-from keras_capsules.models import hub
+from keras_capsules.models import hub, vit
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import class_capsules, feature_capsules, tempered
 from keras_capsules.models.pretrained import resolve
@@ -130,12 +130,14 @@ def named_backbone(
     resize_to: Sequence[int] | None = None,
     largest_grid: int | None = None,
     trainable: bool = True,
+    train_blocks: int | None = None,
 ) -> keras.Model:
     """A pretrained backbone behind the scaling that it was trained with, for grey or RGB images.
 
     `name` is a model of `timm` or `transformers` on the Hugging Face Hub or in a folder, a `.keras` file that takes
     0-255 pixels, a KerasHub preset, or a name in `keras.applications`. It sees the images at `resize_to`, and its map
-    is averaged down to `largest_grid` positions a side.
+    is averaged down to `largest_grid` positions a side. With `train_blocks`, only so many of a transformer's last
+    blocks train, and the rest is a model of its own, named `frozen`.
     """
     size = resize_to or input_shape[:2]
     if name.endswith(".keras"):
@@ -158,9 +160,14 @@ def named_backbone(
     convert = layers.Dense(wanted, trainable=False, dtype="float32", name="to_backbone")
     images = keras.Input(input_shape)
     x = convert(images)
-    if not trainable:
+    if train_blocks:
+        backbone, upper = vit.lower_and_upper(backbone, train_blocks)
+    elif not trainable:
         backbone.trainable = False
     features = backbone(layers.Resizing(*resize_to, data_format="channels_last")(x) if resize_to else x)
+    if train_blocks:
+        frozen, images = keras.Model(images, features, name="frozen"), keras.Input(input_shape)
+        features = upper(frozen(images))
     if largest_grid and len(features.shape) == 4 and max(features.shape[1:3]) > largest_grid:
         window = [math.ceil(side / largest_grid) for side in features.shape[1:3]]
         features = layers.AveragePooling2D(window, padding="same", data_format="channels_last")(features)

@@ -12,6 +12,7 @@ from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers.base import register
 
 Weights = Mapping[str, np.ndarray]
+STEP = 1 / 64
 _NAMES = {  # of a block's two norms and its two dense layers
     "vit": ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense"),
     "dinov2": ("norm1", "norm2", "mlp.fc1", "mlp.fc2"),
@@ -35,7 +36,11 @@ class TokenEmbedding(layers.Layer):
 
 @register
 class TransformerBlock(layers.Layer):
-    """Attention and a two-layer perceptron, each behind a norm and added to the tokens `(batch, tokens, dim)`."""
+    """Attention and a two-layer perceptron, each behind a norm and added to the tokens `(batch, tokens, dim)`.
+
+    Its weights count `STEP` times their value. Adam thus moves them that much more slowly than a new head's, at whose
+    rate they would lose what they have learned.
+    """
 
     def __init__(self, heads: int, hidden_dim: int, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -47,26 +52,24 @@ class TransformerBlock(layers.Layer):
         self.kernels = [self.add_weight(shape, "zeros", name=f"{name}_kernel") for name, shape in shapes.items()]
         self.biases = [self.add_weight(shape[1:], "zeros", name=f"{name}_bias") for name, shape in shapes.items()]
 
-    def _dense(self, x: Tensor, index: int) -> Tensor:
-        return ops.add(ops.matmul(x, self.kernels[index]), self.biases[index])
-
-    def _norm(self, x: Tensor) -> Tensor:
-        """Its scale and offset are part of the dense layer that follows."""
+    def _widened(self, x: Tensor, index: int) -> Tensor:
+        """A norm, whose scale and offset are part of the dense layer behind it."""
         exact = ops.cast(x, "float32")
         centred = exact - ops.mean(exact, axis=1, keepdims=True)
-        variance = ops.mean(ops.square(centred), axis=1, keepdims=True)
-        return ops.cast(centred * ops.rsqrt(variance + self.epsilon), x.dtype)
+        scale = STEP * ops.rsqrt(ops.mean(ops.square(centred), axis=1, keepdims=True) + self.epsilon)
+        return ops.add(ops.matmul(ops.cast(centred * scale, x.dtype), self.kernels[index]), STEP * self.biases[index])
+
+    def _residual(self, x: Tensor, index: int) -> Tensor:
+        return STEP * ops.add(ops.matmul(x, self.kernels[index]), self.biases[index])
 
     def call(self, inputs: Tensor) -> Tensor:
         _, tokens, dim = inputs.shape
         x = ops.reshape(inputs, (-1, dim))  # on a matrix, a product is fused with its bias and its activation
-        by_head = ops.reshape(self._dense(self._norm(x), 0), (-1, tokens, 3, self.heads, dim // self.heads))
+        by_head = ops.reshape(self._widened(x, 0), (-1, tokens, 3, self.heads, dim // self.heads))
         queries, keys, values = ops.unstack(ops.transpose(by_head, (2, 0, 3, 1, 4)), 3)
         attention = ops.softmax(ops.matmul(queries, ops.swapaxes(keys, 2, 3)))  # the queries are scaled already
-        x = x + self._dense(ops.reshape(ops.swapaxes(ops.matmul(attention, values), 1, 2), (-1, dim)), 1)
-        hidden = self._dense(self._norm(x), 2)
-        gelu = ops.gelu(hidden, approximate=False)
-        x = x + self._dense(gelu, 3)
+        x = x + self._residual(ops.reshape(ops.swapaxes(ops.matmul(attention, values), 1, 2), (-1, dim)), 1)
+        x = x + self._residual(ops.gelu(self._widened(x, 2), approximate=False), 3)
         return ops.reshape(x, (-1, tokens, dim))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -170,7 +173,27 @@ def vision_transformer(config: Mapping[str, Any], weights: Weights, size: Sequen
             dense({narrow: second}),
         )
         block = TransformerBlock(heads, len(biases[2]), config["layer_norm_eps"], name=name)
-        x = _filled(block, x, *kernels, *biases)
+        x = _filled(block, x, *(value / STEP for value in (*kernels, *biases)))
         blocks.append(x)
     tokens = [norm(x, "layernorm", "norm"), norm(blocks[len(blocks) // 2], "layernorm", "middle_norm")]
     return keras.Model(images, TokenMap(grid, name="map")(tokens), name=kind)
+
+
+def lower_and_upper(body: keras.Model, count: int) -> tuple[keras.Model, keras.Model]:
+    """A `vision_transformer` cut before its last `count` blocks. Of the upper part, only those train."""
+    blocks = [layer for layer in body.layers if isinstance(layer, TransformerBlock)]
+    if not 0 < count <= len(blocks):
+        raise ValueError(f"train_blocks is {count}, but the backbone has {len(blocks)} transformer blocks.")
+    body.trainable = False
+    first, middle = len(blocks) - count, blocks[len(blocks) // 2]
+    # The middle block's tokens are passed along, unless the upper part computes them.
+    passed = [blocks[first].input, *([] if middle in blocks[first:] else [middle.output])]
+    lower = keras.Model(body.inputs[0], ops.stack(passed, axis=1), name=body.name)
+    tokens = keras.Input(lower.output_shape[1:])
+    x, kept = tokens[:, 0], tokens[:, -1]
+    for block in blocks[first:]:
+        block.trainable = True
+        x = block(x)
+        kept = x if block is middle else kept
+    maps = body.get_layer("map")([body.get_layer("norm")(x), body.get_layer("middle_norm")(kept)])
+    return lower, keras.Model(tokens, maps, name="upper_blocks")

@@ -85,6 +85,13 @@ def of(backbone: keras.Model, split: Split, folder: Path | None, title: str | No
     return features
 
 
+def _parts(model: keras.Model) -> list[keras.Layer]:
+    """The model's layers, with a backbone whose upper blocks train taken apart."""
+    backbone, *head = model.layers[1:]
+    is_partly_frozen = isinstance(backbone, keras.Model) and "frozen" in [layer.name for layer in backbone.layers]
+    return [*backbone.layers[1:], *head] if is_partly_frozen and backbone.trainable_weights else [backbone, *head]
+
+
 def can_be_cached(model: keras.Model, data: TrainingData, plan: Recipe) -> bool:
     """Whether the model is a frozen backbone with a chain of layers, and sees the same inputs in every epoch."""
     is_augmented = any(value and value != "none" for value in plan.part("augmentation").values())
@@ -95,16 +102,16 @@ def can_be_cached(model: keras.Model, data: TrainingData, plan: Recipe) -> bool:
         list(map(id, keras.tree.flatten(layer.input))) == list(map(id, keras.tree.flatten(before.output)))
         for before, layer in zip(head, head[1:])
     )
-    return backbone.name == "backbone" and not backbone.trainable_weights and is_chain and model.decoder is None
+    return backbone.name == "backbone" and not _parts(model)[0].trainable_weights and is_chain and model.decoder is None
 
 
 def head_and_features(
     model: CapsuleModel, data: TrainingData, folder: Path | None, verbose: bool
 ) -> tuple[CapsuleModel, TrainingData]:
     """The model's head, whose weights are the model's own, and the data as its backbone sees it."""
-    backbone = model.layers[1]
+    backbone, *layers = _parts(model)
     x = features = keras.Input(backbone.output_shape[1:], name="features")
-    for layer in model.layers[2:]:
+    for layer in layers:
         x = layer(x)
     head = CapsuleModel(features, x, model.name, class_names=model.class_names, multi_label=model.multi_label)
     assert data.source is not None
