@@ -22,6 +22,11 @@ ScoreKind = Literal["lengths", "probabilities", "other"]
 _INPUT_KINDS: dict[int, InputKind] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
 
 
+def input_kind_of(shape: Sequence[Any]) -> InputKind:
+    """The kind of an input of this shape, whose last axis is its channels."""
+    return _INPUT_KINDS.get(len(shape), "vector")
+
+
 @dataclasses.dataclass(frozen=True)
 class Crop:
     """Cropping to one character or object. `keras_capsules.data.read_images` explains the fields."""
@@ -62,14 +67,16 @@ def _as_json(value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """How a picture becomes a model's input. As a flat dictionary, it is the model's `preparation`.
+    """How data becomes a model's input. As a flat dictionary, it is the model's `preparation`.
 
     Attributes:
         levels: The values of black and white in deep and float images.
         crop: How the picture is cropped to its subject.
         size: The height and width for a model that takes any.
         fit: Whether the picture is stretched to the model's size, or keeps its proportions and is padded.
+            A recording is resampled, or else padded with NaN or cut.
         steps: What is then done to it, in order.
+        min_steps: The length of the shortest recording that the model was trained on.
     """
 
     levels: tuple[float, float] | None = None
@@ -77,6 +84,7 @@ class Preprocessing:
     size: tuple[int, int] | None = None
     fit: Fit = "stretch"
     steps: tuple[Step, ...] = ()
+    min_steps: int | None = None
 
     def __post_init__(self) -> None:
         checks.choice('preparation["fit"]', self.fit, get_args(Fit))
@@ -194,7 +202,7 @@ class ModelSpec:
     @property
     def input_kind(self) -> InputKind:
         """`"image"`, `"signal"`, `"volume"` or `"vector"`."""
-        return _INPUT_KINDS.get(len(self.input_shape), "vector")
+        return input_kind_of(self.input_shape)
 
     @property
     def multi_label(self) -> bool:

@@ -1,4 +1,4 @@
-"""A picture of some training images, as the model sees them."""
+"""A picture of some training inputs, as the model sees them."""
 
 from pathlib import Path
 
@@ -8,14 +8,12 @@ from PIL import Image
 from keras_capsules._utils import outputs
 from keras_capsules.data import Data
 from keras_capsules.data.splits import spread
-from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.data.thumbnails import thumbnails
 
 
 def write(data: Data, path: Path) -> None:
-    preprocessor = Preprocessor(data.input_shape, data.value_range)
-    preprocessor.check_takes_pictures()
     assert data.train is not None
-    pictures = preprocessor.picture(data.train.inputs(np.resize(spread(data.train, 64), 64)))
+    pictures = thumbnails(data.train.inputs(np.resize(spread(data.train, 64), 64)), data.value_range)
     framed = np.pad(pictures, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128)
     sheet = np.concatenate([np.concatenate(row, axis=1) for row in np.split(framed, 8)])
     with outputs.writing(path) as partial:

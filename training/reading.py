@@ -41,15 +41,10 @@ def opened(recipe: Recipe, start: keras.Model | None) -> Iterator[loading.OpenSo
         yield found
 
 
-def read(
-    recipe: Recipe,
-    start: keras.Model | None = None,
-    seen: SeenInputs | None = None,
-    stored: Sequence[Assignment] = (),
-    needs_test: bool = False,
-    found: loading.OpenSource | None = None,
-) -> TrainingData:
-    """Reads the source for the model to `start` from, splits it as `make_splits` does, and applies the protocol."""
+def load(
+    recipe: Recipe, start: keras.Model | None = None, found: loading.OpenSource | None = None
+) -> tuple[Data, dict[str, Any]]:
+    """The source as it is, and the values that reading chose for settings that were left open."""
     protocol = protocols.Protocol(recipe.protocol, recipe.shots, start)
     options = _options(recipe, start is None)
     source = (
@@ -61,7 +56,21 @@ def read(
     if source.num_classes < 2:
         raise ValueError(f"Training needs at least two classes, but the data has only {source.class_names or [0]}.")
     protocol.check(source.train)
+    if start is None and source is not recipe.data and source.input_kind == "image":
+        return source, {"image_size": source.input_shape[:2], "prepare": options["prepare"]}
+    return source, {}
 
+
+def split(
+    source: Data,
+    recipe: Recipe,
+    start: keras.Model | None = None,
+    seen: SeenInputs | None = None,
+    stored: Sequence[Assignment] = (),
+    needs_test: bool = False,
+    settings: dict[str, Any] | None = None,
+) -> TrainingData:
+    """Splits what `load` returned as `make_splits` does, and applies the protocol."""
     is_few_shot = recipe.protocol == "few_shot"  # its validation images would be more shots
     rules = Rules(
         test_fraction=recipe.test_fraction or TEST_FRACTION * (needs_test or recipe.protocol != "none"),
@@ -73,10 +82,22 @@ def read(
     data = make_splits(source, rules, seen, stored)
     for text in survey.cautions(data, balanced=recipe.class_weight != "none"):
         warnings.warn(text, stacklevel=3)
-    settings: dict[str, Any] = {"shots": rules.shots} | ({} if source.test else {"test_fraction": rules.test_fraction})
-    if start is None and source is not recipe.data and len(data.input_shape) == 3:
-        settings |= {"image_size": data.input_shape[:2], "prepare": options["prepare"]}
-    return TrainingData.of(protocol.derive(data), settings)
+    chosen: dict[str, Any] = {"shots": rules.shots} | ({} if source.test else {"test_fraction": rules.test_fraction})
+    derived = protocols.Protocol(recipe.protocol, recipe.shots, start).derive(data)
+    return TrainingData.of(derived, chosen | (settings or {}))
+
+
+def read(
+    recipe: Recipe,
+    start: keras.Model | None = None,
+    seen: SeenInputs | None = None,
+    stored: Sequence[Assignment] = (),
+    needs_test: bool = False,
+    found: loading.OpenSource | None = None,
+) -> TrainingData:
+    """`load` for the model to `start` from, and then `split`."""
+    source, settings = load(recipe, start, found)
+    return split(source, recipe, start, seen, stored, needs_test, settings)
 
 
 def with_teachers_inputs(data: TrainingData, recipe: Recipe, teacher: keras.Model | None) -> TrainingData:
@@ -90,7 +111,8 @@ def with_teachers_inputs(data: TrainingData, recipe: Recipe, teacher: keras.Mode
         and spec.architecture != HEAD
     ):
         return data
-    options = _options(recipe, False) | {"image_size": Preprocessor.of(spec).shape[:2], "prepare": None}
+    size = Preprocessor.of(spec).size if spec.input_kind in ("image", "volume") else None
+    options = _options(recipe, False) | {"image_size": size, "prepare": None}
     whole = loading.load_for("training", recipe.data, spec, **options).splits["train"]
     rows = {name: row for row, name in enumerate(whole.names())}
     return dataclasses.replace(data, for_teacher=whole.take([rows[name] for name in data.train.names()]))

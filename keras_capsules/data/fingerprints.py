@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from keras_capsules.preprocessing import signals
+
 SIDE = 16
 JPEG_SIDE = 512  # a large JPEG's fingerprint is that of `decode(file, min_side=JPEG_SIDE)`
 DTYPE = np.dtype(
@@ -42,6 +44,12 @@ def _upright(pictures: np.ndarray) -> Iterator[np.ndarray]:
         yield view.swapaxes(0, 1) if (height, abs(down)) < (width, abs(right)) else view
 
 
+def _unpadded(recordings: np.ndarray) -> Iterator[np.ndarray]:
+    """Each up to its end, and with one bit pattern for NaN and one for 0. Reversed or negated, it is another."""
+    for recording, end in zip(recordings, signals.lengths(recordings)):
+        yield np.where(np.isnan(recording[:end]), np.nan, recording[:end] + 0.0)
+
+
 def _digest(values: np.ndarray) -> int:
     """Of shape and values, whatever their type."""
     if values.dtype != np.uint8:
@@ -54,7 +62,8 @@ def _digest(values: np.ndarray) -> int:
 def of_arrays(inputs: np.ndarray) -> np.ndarray:
     """A record of `DTYPE` for each input. Those that are no pictures have only a digest."""
     records, is_picture = np.zeros(len(inputs), DTYPE), inputs.ndim == 4
-    records["digest"] = np.fromiter(map(_digest, _upright(inputs) if is_picture else inputs), "<u8")
+    contents = _upright(inputs) if is_picture else _unpadded(inputs) if inputs.ndim == 3 else inputs
+    records["digest"] = np.fromiter(map(_digest, contents), "<u8")
     if not is_picture:
         return records
     count, height, width, channels = inputs.shape

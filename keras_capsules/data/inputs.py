@@ -14,7 +14,7 @@ from keras_capsules.data.pixel_file import PixelFile
 from keras_capsules.data.sources.raw_data import Part, Stream
 from keras_capsules.data.sources.readings import Request
 from keras_capsules.data.splits import Split, spread
-from keras_capsules.preprocessing import levels, resizing
+from keras_capsules.preprocessing import levels, resizing, signals
 from keras_capsules.preprocessing.decoding import (
     Decoded,
     Source,
@@ -55,26 +55,46 @@ def _value_range(images: np.ndarray) -> tuple[float, float]:
     return (0, 1 if high <= 1 else high if high < 32 else levels.white_level(high, floats=False))
 
 
-def inferred(part: Part, request: Request) -> Preprocessor:
-    """The input for a new model."""
-    value_range: tuple[float, float] = (0, 255)
-    if isinstance(part.pictures, np.ndarray):
-        value_range = _value_range(part.pictures)
-        if part.pictures.ndim != 4:
-            return Preprocessor(part.pictures.shape[1:], value_range)
-        sizes, channels = [part.pictures.shape[1:3]], part.pictures.shape[3]
-    else:
-        sample = list(_sample(part))
-        if not sample:
-            decode(next(iter(part.pictures)))
-        sizes, channels = [size for size, _ in sample], 3 if any(colour for _, colour in sample) else 1
+def asked_size(request: Request, rank: int) -> tuple[int, ...] | None:
+    """`image_size`, which the command line has made a pair of if it is one number."""
     asked = request.get("image_size")
-    if request.get("prepare") in CROPS and channels in (1, 3):  # the result is grey, and its subject fills it
-        return Preprocessor((*checks.sizes("image_size", CROPPED_SIDE if asked is None else asked), 1))
-    size = fitting_size(sizes) if asked is None else checks.sizes("image_size", asked)
+    if rank == 3 and np.shape(asked) == (2,) and asked[0] == asked[1]:
+        asked = asked[0]
+    return None if asked is None else checks.sizes("image_size", asked, rank)
+
+
+def _for_signals(parts: Sequence[np.ndarray]) -> Preprocessor:
+    """The model takes the longest recording of any split."""
+    shape = (max(int(signals.lengths(part).max()) for part in parts), parts[0].shape[2])
+    low, high = float(np.nanmin(parts[0])), float(np.nanmax(parts[0]))
+    preprocessing = Preprocessing(fit="pad", min_steps=min(int(signals.lengths(part).min()) for part in parts))
+    return Preprocessor(shape, (low, high if high > low else low + 1), preprocessing)
+
+
+def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
+    """The input for a new model. The first part is the one that it learns from."""
+    value_range: tuple[float, float] = (0, 255)
+    if isinstance(inputs := parts[0].pictures, np.ndarray):
+        if inputs.ndim == 3:
+            return _for_signals([np.asarray(part.pictures) for part in parts])
+        value_range = _value_range(inputs)
+        if inputs.ndim not in (4, 5):
+            return Preprocessor(inputs.shape[1:], value_range)
+        sizes, channels = [inputs.shape[1:-1]], inputs.shape[-1]
+    else:
+        sample = list(_sample(parts[0]))
+        if not sample:
+            decode(next(iter(inputs)))
+        sizes, channels = [size for size, _ in sample], 3 if any(colour for _, colour in sample) else 1
+    rank = len(sizes[0])
+    asked = asked_size(request, rank)
+    if request.get("prepare") in CROPS and channels in (1, 3) and rank == 2:  # grey, and filled by its subject
+        return Preprocessor((*(asked or (CROPPED_SIDE, CROPPED_SIDE)), 1))
+    size = asked or fitting_size(sizes)
     if set(sizes) != {size}:
+        kind, axes = ("images", "height x width") if rank == 2 else ("volumes", "depth x height x width")
         hint = " --image-size chooses another size." if asked is None else ""
-        request.notes.append(f"The images are scaled to {size[0]}x{size[1]} (height x width).{hint}")
+        request.notes.append(f"The {kind} are scaled to {'x'.join(map(str, size))} ({axes}).{hint}")
     is_deep = value_range[1] > 255  # deep files are then read on the arrays' scale
     return Preprocessor((*size, channels), value_range, Preprocessing(value_range if is_deep else None))
 
@@ -88,11 +108,12 @@ def _resized(images: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
     """Arrays keep their values; only their size and a grey or RGB channel axis are adapted."""
     if fits(images, shape := preprocessor.shape):
         return images[..., None] if images.ndim == len(shape) else images
-    if images.ndim != 4 or len(shape) != 3 or images.shape[3] != shape[2] and {images.shape[3], shape[2]} != {1, 3}:
+    channels = {images.shape[-1], shape[-1]}
+    if images.ndim != len(shape) + 1 or len(shape) not in (3, 4) or len(channels) > 1 and channels != {1, 3}:
         raise ValueError(f"The model takes inputs of shape {shape}, but the data's are {images.shape[1:]}.")
     result = np.empty((len(images), *shape), "float32")
     for target, image in zip(result, images):
-        if image.shape[2] > shape[2]:
+        if image.shape[-1] > shape[-1]:
             image = image @ [[0.299], [0.587], [0.114]]
         target[:] = resizing.fit(image.astype("float32"), preprocessor.size, preprocessor.preprocessing.fit)
     return result
@@ -146,6 +167,9 @@ class Reader:
         return self.preprocessor.fitted(image, crop)
 
     def _from_arrays(self, images: np.ndarray) -> np.ndarray | PixelFile:
+        if self.preprocessor.kind == "signal":
+            self.shapes.update((steps, images.shape[2]) for steps in signals.lengths(images).tolist())
+            return signals.fitted(images, self.preprocessor.shape, self.preprocessor.preprocessing)
         self.shapes[images.shape[1:]] += len(images)
         if not (self.preprocessor.crops_all or self.preprocessor.preprocessing.steps):
             return _resized(images, self.preprocessor)

@@ -11,7 +11,10 @@ from keras_capsules.preprocessing.decoding import SUFFIXES
 OUTPUT_MARK = ".keras-capsules"  # in a folder of pictures that we wrote
 _CLUTTER = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found", "$recycle.bin")
 _OUR_PICTURES = {"inputs.png", "curves.png", "contact-sheet.png"}
-_OF_A_RUN = re.compile(r"(inputs|curves)\.png|(history|splits|runs|results)\.csv|checkpoints|member-\d+")
+_OF_A_RUN = re.compile(
+    r"(inputs|curves)\.png|checkpoints|member-\d+|methods\.txt|"
+    r"(history|splits|runs|results|predictions|per_class)\.csv"
+)
 
 
 def canonical(name: str) -> str:

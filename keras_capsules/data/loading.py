@@ -23,6 +23,7 @@ from keras_capsules.data.sources import archive, array_files, arrays, catalog, k
 from keras_capsules.data.sources.raw_data import RawData
 from keras_capsules.data.sources.readings import LeftOut, Request
 from keras_capsules.data.splits import Data, Origin, Split, check_pixels
+from keras_capsules.preprocessing import signals
 from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES, Preprocessor
 from keras_capsules.spec import ModelSpec, spec_of
 
@@ -86,20 +87,23 @@ def _check_choices(raw: RawData, request: Request) -> None:
 
 def _check_size(raw: RawData, model: Any, request: Request, strict: bool) -> None:
     """Arrays are resized for a model only with a word, or when `image_size` asks for it."""
-    preprocessor, asked = Preprocessor.of(model), request.get("image_size")
+    preprocessor, value_range = Preprocessor.of(model), spec_of(model).value_range
     shape = preprocessor.shape
-    if asked is not None and checks.sizes("image_size", asked) != shape[:2]:
+    arrays_given = [part.pictures for part in raw.parts.values() if isinstance(part.pictures, np.ndarray)]
+    if preprocessor.kind == "signal" and value_range and arrays_given:
+        signals.warn_of_units(arrays_given[0], value_range)
+    if preprocessor.kind not in ("image", "volume"):
+        return
+    if (asked := inputs.asked_size(request, len(preprocessor.size))) not in (None, preprocessor.size):
         request.warnings.append(f"--image-size has no effect: the model takes inputs of shape {shape}.")
         asked = None
-    for part in () if preprocessor.crops_all else raw.parts.values():
-        images = part.pictures
-        if isinstance(images, np.ndarray) and images.ndim == len(shape) + 1 == 4 and not inputs.fits(images, shape):
+    for images in () if preprocessor.crops_all or asked else arrays_given:
+        if images.ndim == len(shape) + 1 and not inputs.fits(images, shape):
             fault = f"The model takes inputs of shape {shape}, but the data's are {images.shape[1:]}."
-            if asked is None and strict:
-                check_pixels(Split(images, part.labels), spec_of(model).value_range, "The")  # no size mends it
-                raise ValueError(f"{fault} To have them resized, give image_size={shape[:2]}.")
-            if asked is None:
-                request.warnings.append(f"{fault} They are resized, which may cost accuracy.")
+            if strict:
+                check_pixels(Split(images, np.zeros(len(images))), value_range, "The")  # no size mends it
+                raise ValueError(f"{fault} To have them resized, give image_size={preprocessor.size}.")
+            request.warnings.append(f"{fault} They are resized, which may cost accuracy.")
 
 
 def _report(raw: RawData, request: Request, shown: Callable[[str], str]) -> list[LeftOut]:
@@ -202,11 +206,12 @@ class OpenSource:
     in_memory: bool
 
     @property
-    def _first(self) -> str:
-        return "train" if "train" in self.raw.parts else next(iter(self.raw.parts))
+    def _splits(self) -> list[str]:
+        return sorted(self.raw.parts, key=lambda split: split != "train")
 
     def overview(self) -> overview.Overview:
-        return overview.of(self.raw.parts[self._first], self.labels[self._first])
+        parts = [self.raw.parts[split] for split in self._splits]
+        return overview.of(parts, self.labels[self._splits[0]], self.request)
 
     def decoded(self, model: keras.Model | ModelSpec | None) -> Data:
         """For a model, or else in a size that suits the pictures."""
@@ -214,7 +219,7 @@ class OpenSource:
         if only_scored and (scored := next((s for s in ("test", "validation") if s in raw.parts), None)):
             raw.parts = {scored: raw.parts[scored]}
         if model is None:
-            preprocessor = inputs.inferred(raw.parts[self._first], request)
+            preprocessor = inputs.inferred([raw.parts[split] for split in self._splits], request)
         else:
             preprocessor = Preprocessor.of(model)
             _check_size(raw, model, request, only_scored and self.in_memory)
@@ -228,7 +233,7 @@ class OpenSource:
         steps = reader.preprocessor.preprocessing.to_dict()
         is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
         origin = Origin(raw.reading, dict(reader.shapes.most_common()), _report(raw, request, self.shown), is_refined)
-        steps = {key: value for key, value in steps.items() if key == "levels" or prepare}
+        steps = {key: value for key, value in steps.items() if key == "levels" or prepare or model is None}
         train, validation, test = map(splits.get, ("train", "validation", "test"))
         shape, value_range = preprocessor.shape, preprocessor.value_range
         return Data(train, validation, test, self.class_names, self.num_classes, shape, value_range, steps, origin)
@@ -238,8 +243,10 @@ class OpenSource:
 def opened(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Iterator[OpenSource]:
     """The first half of `load_for`."""
     class_names = options.pop("class_names", None)
-    settings, as_images = _settings(options), model is None or spec_of(model).input_kind == "image"
-    request = Request(settings, as_images, needs_groups=purpose == "training" and "group_pattern" not in settings)
+    settings = _settings(options)
+    request = Request(settings, needs_groups=purpose == "training" and "group_pattern" not in settings)
+    if model is not None:
+        request.kind, request.channels = spec_of(model).input_kind, spec_of(model).input_shape[-1]
     with _unpacked(source, request) as (place, shown):
         raw, in_memory = _find(place, request), isinstance(source, (tuple, list))
         if pattern := request.get("group_pattern"):

@@ -3,17 +3,19 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
 
-from keras_capsules.data import fingerprints
+from keras_capsules.data import fingerprints, inputs
 from keras_capsules.data.sources.raw_data import Part, Stream
+from keras_capsules.data.sources.readings import Request
 from keras_capsules.data.splits import spread
 from keras_capsules.preprocessing import affine
 from keras_capsules.preprocessing.decoding import UnreadableImage, decode, shape_of
 from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.spec import InputKind, input_kind_of
 
 SAMPLE_SIZE = 48
 _VIEW = Preprocessor((64, 64, 3))
@@ -28,6 +30,12 @@ class Overview:
     has_colour: bool = False
     shows_strokes: bool = False  # on plain paper, as characters and drawings do
     digests: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "<u8"))
+    input_shape: tuple[int, ...] | None = None  # that a new model gets, unless the inputs are grey or RGB pictures
+    has_test: bool = False  # whether the source has a test or validation split of its own
+
+    @property
+    def kind(self) -> InputKind:
+        return input_kind_of(self.input_shape) if self.input_shape else "image"
 
 
 def _sample(part: Part) -> Iterator[object]:
@@ -45,11 +53,10 @@ def _shows_strokes(views: np.ndarray) -> bool:
     return bool(np.mean(is_thin & (paper.mean(axis=(1, 2)) > 0.55)) > 0.75)
 
 
-def of(part: Part, labels: np.ndarray) -> Overview:
-    """`labels` are the part's, as indices or multi-hot rows."""
-    counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
+    part, counts = parts[0], labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
     if isinstance(part.pictures, np.ndarray) and part.pictures.shape[3:] not in ((1,), (3,)):
-        return Overview(counts)
+        return Overview(counts, input_shape=inputs.inferred(parts, request.trial()).shape)
     sizes, views, digests = [], [], []
     for source in _sample(part):
         with contextlib.suppress(UnreadableImage):  # named when all are read
@@ -62,3 +69,8 @@ def of(part: Part, labels: np.ndarray) -> Overview:
     height, width = np.median(sizes, axis=0).round().astype(int).tolist()
     stack = np.array(views, "float32")
     return Overview(counts, (height, width), np.ptp(stack, axis=3).mean() > 4, _shows_strokes(stack), np.array(digests))
+
+
+def of(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
+    """`labels` are those of the first part, the training split, as indices or multi-hot rows."""
+    return dataclasses.replace(_of_first(parts, labels, request), has_test=len(parts) > 1)

@@ -13,7 +13,7 @@ import numpy as np
 from keras_capsules.data import fingerprints
 from keras_capsules.data.pixel_file import PixelFile
 from keras_capsules.data.sources.readings import LeftOut
-from keras_capsules.spec import SeenInputs
+from keras_capsules.spec import InputKind, SeenInputs, input_kind_of
 
 
 def _fingerprints(inputs: Any, count: int) -> np.ndarray:
@@ -105,11 +105,11 @@ class Split:
 
     @functools.cached_property
     def scan(self) -> tuple[str, float, float]:
-        """A digest of inputs and labels, and the lowest and highest input value (NaN if there is one)."""
+        """A digest of inputs and labels, and the lowest and highest value. Only a signal's NaN are passed over."""
         digest, limits = hashlib.sha256(self.labels.astype("int64").tobytes()), []
         for batch in self.batches(max(1, 2**20 // math.prod(self.input_shape))):
             digest.update(np.ascontiguousarray(batch).data)
-            limits += [batch.min(), batch.max()]
+            limits += [np.nanmin(batch), np.nanmax(batch)] if batch.ndim == 3 else [batch.min(), batch.max()]
         return digest.hexdigest(), float(np.min(limits)), float(np.max(limits))
 
 
@@ -147,7 +147,8 @@ class Data:
 
     Attributes:
         class_names: A name for each class, or None if the source only numbers them.
-        preparation: What belongs in the `preparation` of a model that learns this data: the scale of deep images.
+        preparation: What belongs in the `preparation` of a model that learns this data, such as the scale of deep
+            images.
     """
 
     train: Split | None
@@ -162,6 +163,11 @@ class Data:
     splitting: Splitting | None = dataclasses.field(default=None, repr=False)
 
     @property
+    def input_kind(self) -> InputKind:
+        """`"image"`, `"signal"`, `"volume"` or `"vector"`."""
+        return input_kind_of(self.input_shape)
+
+    @property
     def splits(self) -> dict[str, Split]:
         """Those of `train`, `validation` and `test` that there are, by name."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
@@ -174,11 +180,11 @@ class Data:
 
 
 def check_pixels(split: Split, value_range: tuple[float, float] | None, which: str) -> None:
-    """Refuses NaN, and pixels on another scale than the model's."""
+    """Refuses NaN, and pixels on another scale than the model's. Signals may have gaps, and have no bounds."""
     _, lowest, highest = split.scan
     if not np.isfinite([lowest, highest]).all():
         raise ValueError(f"{which} images hold NaN or infinite pixels. Replace them, for example with np.nan_to_num.")
-    if value_range is None or split.is_decoded:
+    if value_range is None or split.is_decoded or input_kind_of(split.input_shape) == "signal":
         return
     low, high = value_range
     span = high - low

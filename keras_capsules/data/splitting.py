@@ -36,7 +36,7 @@ class Rules:
     may_replace_validation: bool = True  # where it is so like the training split that a class would be lost
 
 
-def _strata(split: Split) -> np.ndarray:
+def strata(split: Split) -> np.ndarray:
     """Each input's class, or the rarest of its classes."""
     if not split.multi_label:
         return split.labels
@@ -79,7 +79,7 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split | None]:
     if not fraction:
         return split, None
     units = copies.families(len(split), [_pairs_in_groups([split])])
-    held = _held(_strata(split), units, fraction, np.zeros(len(split)))
+    held = _held(strata(split), units, fraction, np.zeros(len(split)))
     return split.take(~held), split.take(held) if held.any() else None
 
 
@@ -91,12 +91,17 @@ def _pairs_in_groups(parts: Sequence[Split]) -> np.ndarray:
     return copies.pairs_of_equal(_groups(parts))
 
 
+def units(split: Split) -> np.ndarray:
+    """A number for each input, which its copies and the others of its group share."""
+    return copies.families(len(split), [*copies.pairs_of_copies([split]), _pairs_in_groups([split])])
+
+
 def tied_to(split: Split, marked: np.ndarray) -> np.ndarray:
     """The marked inputs, with their copies and the others of their groups."""
     if marked.all() or not marked.any():
         return marked
-    units = copies.families(len(split), [*copies.pairs_of_copies([split]), _pairs_in_groups([split])])
-    return np.isin(units, units[marked])
+    unit_of = units(split)
+    return np.isin(unit_of, unit_of[marked])
 
 
 def _first_shots(labels: np.ndarray, shots: int) -> np.ndarray:
@@ -117,7 +122,7 @@ class _Splitter:
         parts = list(self.parts.values())
         self.source = np.repeat(np.array(list(self.parts), object), list(map(len, parts)))
         self.names = [name for part in parts for name in part.names()]
-        self.strata = np.concatenate([_strata(part) for part in parts])
+        self.strata = np.concatenate([strata(part) for part in parts])
         self.digests = np.concatenate([part.digests for part in parts])
         self.groups = _groups(parts)
         self.copies = copies.families(len(self.source), pairs := copies.pairs_of_copies(parts))

@@ -18,9 +18,9 @@ from keras_capsules.preprocessing import glyphs, resizing
 from keras_capsules.preprocessing.decoding import Decoded, Source, decode, deep_values, to_pixels
 from keras_capsules.preprocessing.levels import extremes
 from keras_capsules.preprocessing.table import STEPS
-from keras_capsules.spec import Crop, ModelSpec, Preprocessing, Step, spec_of
+from keras_capsules.spec import Crop, InputKind, ModelSpec, Preprocessing, Step, input_kind_of, spec_of
 
-LARGEST_SIDE = 64  # inferred sizes have at most this side's square of pixels
+LARGEST_SIDE = 64  # inferred sizes have at most this side's square of pixels, or its cube of voxels
 SIZE_FOR_ANY = 224  # for a model that takes any size
 CROPS = {
     "character": Crop("light", fill=0.8, always=True),
@@ -67,8 +67,13 @@ class Preprocessor:
         return self.with_steps(crop=CROPS[name]) if name in CROPS else self.with_steps(steps=(Step(name),))
 
     @property
-    def size(self) -> tuple[int, int]:
-        return self.shape[0], self.shape[1]
+    def kind(self) -> InputKind:
+        return input_kind_of(self.shape)
+
+    @property
+    def size(self) -> Any:
+        """An input's shape without its channels."""
+        return self.shape[:-1]
 
     @property
     def crops_all(self) -> bool:
@@ -191,8 +196,8 @@ def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.n
     return preprocessor.scale(np.stack([preprocessor.pixels(path) for path in paths]))
 
 
-def fitting_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
-    """The pictures' typical `(height, width)`, scaled down if it would train slowly."""
-    height, width = np.median(sizes, axis=0)
-    factor = min(1, LARGEST_SIDE / math.sqrt(height * width))
-    return max(1, round(height * factor)), max(1, round(width * factor))
+def fitting_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """The typical size of pictures or volumes, scaled down if it would train slowly."""
+    typical = np.median(sizes, axis=0)
+    factor = min(1, LARGEST_SIDE / math.prod(typical) ** (1 / len(typical)))
+    return tuple(max(1, round(side * factor)) for side in typical)

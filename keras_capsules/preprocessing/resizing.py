@@ -1,4 +1,4 @@
-"""Fitting `(height, width, channels)` pixels to a size. 8-bit pixels stay 8-bit, and any others become float32."""
+"""Fitting images and volumes to a size. 8-bit pixels stay 8-bit, and any others become float32."""
 
 import math
 
@@ -23,21 +23,25 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
 
 def stretch(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """Bilinear and antialiased."""
-    if pixels.shape[:2] == size:
+    if pixels.shape[:-1] == size:
         return pixels
-    parts = [pixels] if pixels.dtype == np.uint8 else np.dsplit(pixels.astype("float32", copy=False), pixels.shape[2])
+    if len(size) == 3:
+        slices = np.stack([stretch(plane, size[1:]) for plane in pixels])
+        return stretch(slices.reshape(len(slices), -1, 1), (size[0], slices[0].size)).reshape(*size, -1)
+    is_plain = pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3)
+    parts = [pixels] if is_plain else np.dsplit(pixels.astype("float32", copy=False), pixels.shape[2])
     return np.dstack([np.asarray(_image(part).resize((size[1], size[0]), Image.Resampling.BILINEAR)) for part in parts])
 
 
 def pad(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """As large as fits in its own proportions, in the middle of its border's colour."""
     scale = min(new / old for new, old in zip(size, pixels.shape))
-    height, width = (max(1, math.floor(old * scale + HALF)) for old in pixels.shape[:2])
-    stretched, top, left = stretch(pixels, size), (size[0] - height) // 2, (size[1] - width) // 2
-    if (height, width) == size:
+    inner = tuple(max(1, math.floor(old * scale + HALF)) for old in pixels.shape[:-1])
+    stretched = stretch(pixels, size)
+    if inner == size:
         return stretched
-    padded = np.full_like(stretched, affine.border_colour(stretched[None])[0])
-    padded[top : top + height, left : left + width] = stretch(pixels, (height, width))
+    padded = np.full_like(stretched, affine.border_colour(stretched.reshape(1, -1, *stretched.shape[-2:]))[0])
+    padded[tuple(slice((new - old) // 2, (new + old) // 2) for new, old in zip(size, inner))] = stretch(pixels, inner)
     return padded
 
 

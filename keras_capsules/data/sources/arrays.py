@@ -1,6 +1,5 @@
 """A pair of arrays, checked."""
 
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_capsules._utils.errors import DataError
-from keras_capsules._utils.log import note
 from keras_capsules.data.listing import canonical
+from keras_capsules.data.sources import axes
 from keras_capsules.data.sources.raw_data import Part, RawData
 from keras_capsules.data.sources.readings import Reading, Request
-
-_CLEARLY = 0.9  # the share of the other order's roughness below which an order of colours is the right one
 
 
 def as_text(values: np.ndarray) -> list[str]:
@@ -56,42 +53,10 @@ def first_label(lowest: int, highest: int, class_names: Sequence[str], request: 
     return request.take(question, [from_zero, from_one])
 
 
-def square_shape(values: int) -> tuple[int, int, int] | None:
-    """The square grey or RGB image that has this many values."""
-    shapes = ((side := math.isqrt(values // channels), side, channels) for channels in (1, 3))
-    return next((shape for shape in shapes if math.prod(shape) == values), None)
-
-
-def _roughness(images: np.ndarray) -> float:
-    sample = np.nan_to_num(images[:: max(1, len(images) // 200)].astype("float64"), posinf=0, neginf=0)
-    return float(np.abs(np.diff(sample, axis=1)).sum() + np.abs(np.diff(sample, axis=2)).sum())
-
-
-def unflattened(rows: np.ndarray, where: str, request: Request) -> np.ndarray:
-    """Rows as square images. Colours come pixel by pixel or, as in CIFAR, plane by plane: the wrong order is rough."""
-    side, _, channels = square_shape(rows.shape[1]) or (0, 0, 0)
-    last = rows.reshape(-1, side, side, channels)
-    if channels == 1 or request.picks("channels-last"):
-        return last
-    first = rows.reshape(-1, channels, side, side).transpose(0, 2, 3, 1)
-    if request.picks("channels-first"):
-        return first
-    by_plane, by_pixel = _roughness(first), _roughness(last)
-    if by_plane < _CLEARLY * by_pixel:
-        request.notes.append(f"Read the rows of {where} as channels first.")
-        return first
-    if by_pixel > _CLEARLY * by_plane:
-        request.warnings.append(
-            f"The rows of {where} do not show the order of their colours, and are read pixel by pixel. "
-            "--reading channels-last confirms that; --reading channels-first reads them plane by plane."
-        )
-    return last
-
-
 def upright(images: np.ndarray, path: Path, request: Request) -> np.ndarray:
     """EMNIST's files, known by their published names, hold each image column by column."""
     published = re.match(r"emnist-(byclass|bymerge|balanced|letters|digits|mnist)-(train|test)\b", path.name)
-    if not published or images.ndim < 3 or request.picks("as-stored"):
+    if not published or images.ndim < 3 or request.kind == "signal" or request.picks("as-stored"):
         return images
     request.notes.append(f"Turned the images of {path.name} upright. --reading as-stored leaves them transposed.")
     return images.swapaxes(1, 2)
@@ -110,31 +75,31 @@ def checked_labels(values: ArrayLike, count: int, where: str) -> np.ndarray:
     return labels
 
 
-def checked(pixels: ArrayLike, values: ArrayLike, where: str, request: Request) -> Part:
-    """Checks a pair of arrays. Images get their channel axis, last."""
-    images = np.asarray(pixels)
-    if images.dtype.kind not in "buif" or images.ndim < 2 or not images.size:
-        raise DataError(f"{where} must hold numeric images, but has {images.dtype} of shape {images.shape}.")
-    labels = checked_labels(values, len(images), where)
-    if request.as_images and images.ndim == 2 and square_shape(images.shape[1]):
-        images = unflattened(images, where, request)
-    elif request.as_images and images.ndim == 3:
-        images = images[..., None]
-    elif request.as_images and images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
-        request.notes.append(f"Read {where}, of shape {images.shape}, as channels first.")
-        images = images.transpose(0, 2, 3, 1)
-    return Part(images, labels)
+def inputs_in(given: ArrayLike, where: str, request: Request) -> np.ndarray:
+    """An array of inputs, or a list of recordings of any lengths, with the channel axis last."""
+    if isinstance(given, (list, tuple)) or getattr(given, "dtype", None) == np.dtype(object):
+        items = [np.asarray(item) for item in given]  # type: ignore[union-attr]
+        if len({item.shape for item in items}) > 1:
+            return axes.recordings(items, where, request)
+        given = items
+    values = (
+        np.ma.filled(given.astype("float32"), np.nan) if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
+    )
+    if values.dtype.kind not in "buif" or values.ndim < 2 or not values.size:
+        raise DataError(f"{where} must hold numeric inputs, but has {values.dtype} of shape {values.shape}.")
+    return axes.arranged(values, where, request)
 
 
-def read(images: ArrayLike, labels: ArrayLike, request: Request) -> RawData:
+def checked(given: ArrayLike, labels: ArrayLike, where: str, request: Request) -> Part:
+    inputs = inputs_in(given, where, request)
+    return Part(inputs, checked_labels(labels, len(inputs), where))
+
+
+def read(inputs: ArrayLike, labels: ArrayLike, request: Request) -> RawData:
     """The arrays that a program passes as its data."""
-    return RawData({"train": checked(images, labels, "The data", request)}, "arrays", in_memory=True)
+    return RawData({"train": checked(inputs, labels, "the data", request)}, "arrays", in_memory=True)
 
 
-def part(images: ArrayLike, labels: ArrayLike, where: str, as_images: bool = True) -> Part:
-    """`checked`, for arrays that come with no settings."""
-    request = Request(as_images=as_images)
-    result = checked(images, labels, where, request)
-    for text in request.notes:
-        note(text)
-    return result
+def part(inputs: ArrayLike, labels: ArrayLike, where: str, as_images: bool = False) -> Part:
+    """`checked`, for arrays that have a model's shape already."""
+    return checked(inputs, labels, where, Request(kind="vector"))

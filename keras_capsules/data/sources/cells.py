@@ -22,9 +22,12 @@ from keras_capsules.data.sources import limits
 
 HEAD = 50  # rows from which a table's form is told
 WIDE = 64  # the fewest pixels of a picture in a table
+FEWEST_STEPS = 8  # of a recording in a table
+GAPS = ("", "?", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")  # a missing value, in lower case
 _HEAD_BYTES = 2**22
 _ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252")  # the first two only with their marks
 _MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-z]{1,6}>|&nbsp;|^\*\*(?=.*\*\*$)|(?<=\w)\*\*$|\0")
+_SIGNS = str.maketrans(",\u2212", ".-")
 _PADDING = " \t\xa0\x1a\ufeff\u200b"
 
 
@@ -76,7 +79,8 @@ def _separator(text: str) -> str:
 
     scores = {separator: regularity(separator) for separator in ",;\t|"}
     best = max(scores, key=scores.__getitem__)
-    return best if scores[best][0] or not re.search(r"(?m)^\S*[./]\S+ +\S", head) else " "
+    has_spaces = re.search(r"(?m)^ *\S*[./]\S+ +\S|^ *\S+( +[-+\d.eE]+){8}", head)  # after a path, or between values
+    return best if scores[best][0] or not has_spaces else " "
 
 
 def rows_at(cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -162,6 +166,17 @@ def divide_alike(columns: Sequence[Sequence[object]]) -> bool:
 def number(cell: str) -> float | None:
     is_number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?", cell)
     return float(cell.replace(",", ".")) if is_number else None
+
+
+def numbers(cells: Sequence[str] | np.ndarray, where: str) -> np.ndarray:
+    """As float32, with NaN for a missing value."""
+    with contextlib.suppress(ValueError):
+        return np.array(cells, object).astype("float32")
+    spelled = ("nan" if cell.lower() in GAPS else cell.translate(_SIGNS) for cell in stripped(cells))
+    try:
+        return np.array(list(map(float, spelled)), "float32")
+    except ValueError as error:
+        raise DataError(f"{where}: a value is not a number ({str(error)[:80]}).") from None
 
 
 def truth(cell: str) -> bool | None:

@@ -5,7 +5,17 @@ from pathlib import Path
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import array_files, file_names, folders, idx, limits, metadata, parquet, tables
+from keras_capsules.data.sources import (
+    array_files,
+    file_names,
+    folders,
+    idx,
+    limits,
+    metadata,
+    parquet,
+    tables,
+    ts_files,
+)
 from keras_capsules.data.sources.cells import divide_alike
 from keras_capsules.data.sources.raw_data import Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Request
@@ -15,6 +25,7 @@ KINDS: dict[str, Callable[[Path, Request], Iterator[Proposal]]] = {
     "idx": idx.propose,
     "folders": folders.propose,
     "table": tables.propose,
+    "ts": ts_files.propose,
     "parquet": parquet.propose,
     "arrays": array_files.propose,
     "file-names": file_names.propose,
@@ -23,7 +34,7 @@ _FOR_TABLES = ("file_column", "label_column", "label_separator", "images")
 
 
 def _is_data(name: str) -> bool:
-    suffixes = (*tables.SUFFIXES, *parquet.SUFFIXES, *array_files.SUFFIXES)
+    suffixes = (*tables.SUFFIXES, *parquet.SUFFIXES, *array_files.SUFFIXES, ts_files.SUFFIX)
     return name.lower().endswith(suffixes) or bool(idx.NAME.fullmatch(name))
 
 
@@ -73,7 +84,7 @@ def _nothing(path: Path) -> DataError:
             + "".join(f" To read {name}, give that file as the data." for name in archives[:1])
         )
     hint = "Use predict for single images." if is_image(path.name) else "Unpack archives, and save sheets as CSV."
-    return DataError(f"{path} is no folder, CSV, Parquet, .npz, .npy, .mat, .zip or IDX file. {hint}")
+    return DataError(f"{path} is no folder, CSV, .ts, Parquet, .npz, .npy, .mat, .zip or IDX file. {hint}")
 
 
 def read(path: Path, request: Request) -> RawData:

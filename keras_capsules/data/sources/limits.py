@@ -27,7 +27,7 @@ def check_size(path: Path, size: int, remedy: str, free: int = FREE_BYTES) -> No
     """Refuses a file whose headers say that it unpacks to `size` bytes, if that is too many."""
     if size > min(MAX_BYTES, max(free, MAX_RATIO * path.stat().st_size)):
         raise DataError(
-            f"{path} unpacks to {_amount(size)} or more, by its headers. The limits are {MAX_BYTES // 2**30} GiB and, "
+            f"{path} unpacks to {_amount(size)} or more. The limits are {MAX_BYTES // 2**30} GiB and, "
             f"above {FREE_BYTES // 2**20} MiB, {MAX_RATIO} times the file's size. {remedy}"
         )
 
@@ -39,6 +39,12 @@ def check_array(path: Path, size: int) -> None:
         raise OutOfMemory(
             f"Out of memory: {path} unpacks to {_amount(size)}, and {_amount(available)} is available. {_LESS_MEMORY}"
         )
+
+
+def check_padded(path: Path, count: int, longest: int) -> None:
+    """One very long recording among many short ones makes all of them as long."""
+    check_size(path, 4 * count * longest, "Each recording is padded to the longest, so cut that one.")
+    check_array(path, 4 * count * longest)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_capsules._utils.errors import DataError
-from keras_capsules.data.sources import arrays
+from keras_capsules.data.sources import arrays, axes
 from keras_capsules.data.sources.raw_data import Part, Stream
 from keras_capsules.data.sources.readings import Reading, Request
 
@@ -24,6 +24,10 @@ def _from_cells(cells: np.ndarray, labels: np.ndarray, where: str, request: Requ
     labels = labels.T if len(labels) != len(images) else labels
     if len({image.shape for image in images}) == 1:
         return arrays.checked(np.stack(list(images)), labels, where, request)
+    shared = [images[0].shape[axis] for axis in (0, 1) if len({image.shape[axis] for image in images}) == 1]
+    like_signals = shared and images[0].ndim == 2 and (min(shared) < 8 or axes.has_negative_fractions(images[0]))
+    if request.kind == "signal" or request.kind is None and (like_signals or "signals" in request.asked):
+        return Part(axes.recordings(list(images), where, request), arrays.checked_labels(labels, len(images), where))
     if any(image.shape[2:] not in ((), (3,)) for image in images):
         raise DataError(f"The images in the cells of {where} differ in size, and so must be grey or RGB.")
     return Part(Stream(len(images), lambda: iter(images)), arrays.checked_labels(labels, len(images), where))

@@ -17,10 +17,10 @@ def _sheets(folder: Path, reader: GroupReader, request: Request) -> Iterator[row
     """The tables that have a column of groups. Any other file may lie beside the images, whole or not."""
     for split, path in (item for files in tables.sets_in(folder).values() for item in files.items()):
         try:
-            head = tables.sheet_of(path, split, request.trial(), head=True).table
+            head = tables.sheet_of(path, split, request.trial(), head=True)
         except DataError:
             continue
-        if any(map(reader.might_read, head.header)) and not rows.holds_pixels(head):
+        if any(map(reader.might_read, head.table.header)) and not head.holds_values:
             yield tables.sheet_of(path, split, request)
     for path in (folder / name for name in contents(folder)[1] if name.lower().endswith(parquet.SUFFIXES)):
         try:

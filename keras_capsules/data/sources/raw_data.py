@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules.data.sources.readings import Reading
+from keras_capsules.preprocessing import signals
 
 Picture = str | io.BytesIO | np.ndarray  # a file's name, a file in memory, or pixels
 Label = str | frozenset[str]  # an input's class, or its several classes
@@ -77,6 +78,8 @@ def merged(parts: Sequence[Part]) -> Part:
         pictures = Stream(len(labels), lambda: itertools.chain(*streams))
     elif len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
         pictures = np.concatenate(arrays)
+    elif len(arrays) == len(parts) and {array.shape[2:] for array in arrays} == {arrays[0].shape[-1:]}:
+        pictures = signals.padded([recording for array in arrays for recording in array])
     elif arrays or streams:
         raise DataError("The tables of one split must hold images of one kind and size.")
     else:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
+from keras_capsules.spec import InputKind
 
 T = TypeVar("T")
 FileIndex = dict[tuple[bool, tuple[str, ...]], list[str]]  # image files by the ends of their paths
@@ -42,7 +43,8 @@ class Request:
     """The settings that the user changed, and what the readers have to say in return."""
 
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    as_images: bool = True
+    kind: InputKind | None = None  # of the model's inputs, or else of the first that were read
+    channels: int | None = None  # likewise
     confined_to: Path | None = None  # an unpacked archive, outside which no path may lead
     indexes: dict[tuple[Path, str | None], FileIndex] = dataclasses.field(default_factory=dict)  # by folder and split
     needs_groups: bool = False  # splits will be made, so groups that are in doubt are an error
@@ -59,7 +61,7 @@ class Request:
 
     def trial(self) -> "Request":
         """The same settings, for a look that leaves no trace."""
-        return Request(self.settings, self.as_images, self.confined_to, self.indexes)
+        return Request(self.settings, self.kind, self.channels, self.confined_to, self.indexes)
 
     def leave_out(self, reason: str, paths: Sequence[object]) -> None:
         if paths:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -12,8 +13,8 @@ import numpy as np
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import columns, file_table, groups, labels, limits, pixel_table
-from keras_capsules.data.sources.cells import HEAD, WIDE, Table, named_like, truth
+from keras_capsules.data.sources import columns, file_table, groups, labels, limits, value_table
+from keras_capsules.data.sources.cells import HEAD, WIDE, Table, named_like, stripped, truth
 from keras_capsules.data.sources.raw_data import Part, RawData, Stream, merged
 from keras_capsules.data.sources.readings import Request, Unlabelled
 from keras_capsules.data.sources.split_names import SPLITS
@@ -31,28 +32,32 @@ class Sheet:
     pictures: Stream | None = None
     names: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
 
+    @functools.cached_property
+    def holds_values(self) -> bool:
+        """Whether the inputs are in the table. One with a column for each class may be as wide, but names files."""
+        table = self.table
+        first = max(table.cells[:HEAD], key=np.count_nonzero)
+        if self.pictures is not None:
+            return False
+        if np.count_nonzero(first) < WIDE:
+            if any(map(value_table.is_value_cell, table.cells[0])):
+                return True
+            if not value_table.is_value_row(stripped(first)) or any(map(is_image, first)):
+                return False
+            names = (cell for i in named_like(table.header, columns.FILE_NAMES) for cell in table.column(i, HEAD))
+            return bool(value_table.numbered_columns(table)) and not any(map(self.finder.matches, names))
+        if named_like(table.header, value_table.PIXEL_NAMES):
+            return True
+        if any(map(is_image, first)):
+            return False
+        others = [i for i in range(len(first)) if np.any([truth(cell) is None for cell in table.column(i, 5)])]
+        return not named_like(table.header, columns.FILE_NAMES) or len(others) > WIDE / 4
 
-def holds_pixels(table: Table) -> bool:
-    """Whether the images are in the table. One with a column for each class may be as wide, but names files."""
-    first = table.cells[0]
-    if sum(map(bool, first)) < WIDE:
-        return any(map(pixel_table.is_pixel_cell, first))
-    if named_like(table.header, pixel_table.PIXEL_NAMES):
-        return True
-    if any(map(is_image, first)):
-        return False
-    others = [i for i in range(len(first)) if np.any([truth(cell) is None for cell in table.column(i, 5)])]
-    return not named_like(table.header, columns.FILE_NAMES) or len(others) > WIDE / 4
 
-
-def _picture_columns(sheet: Sheet, taken: Collection[int], request: Request) -> list[int]:
-    table = sheet.table
-    if sheet.pictures is not None:
-        return []
-    if not holds_pixels(table):
-        return [file_table.file_column(table, sheet.finder, request)]
-    cells = [i for i, cell in enumerate(table.cells[0]) if pixel_table.is_pixel_cell(cell)]
-    return cells[:1] or pixel_table.pixel_columns(table, taken, request)
+def _input_columns(sheet: Sheet, taken: Collection[int], request: Request) -> list[int]:
+    if sheet.holds_values:
+        return value_table.value_columns(sheet.table, taken, request)
+    return [file_table.file_column(sheet.table, sheet.finder, request)] if sheet.pictures is None else []
 
 
 def names_its_images(sheet: Sheet, request: Request) -> bool:
@@ -90,9 +95,9 @@ class _Reader:
         chosen = set(columns.chosen_labels(table, str(asked))) if present else set()
         group = table.find(self.groups.asked) if self.groups.asked else None
         taken = set() if group is None else {group}
-        picture = _picture_columns(sheet, {*taken, *chosen, *groups.candidates(table)}, request)
+        picture = _input_columns(sheet, {*taken, *chosen, *groups.candidates(table)}, request)
         splits, split_columns = columns.row_splits(table, {*picture, *taken, *chosen}, sheet.split, request)
-        has_files = sheet.pictures is None and not holds_pixels(table)
+        has_files = sheet.pictures is None and not sheet.holds_values
         ids = () if has_files else named_like(table.header, columns.FILE_NAMES)
         label = self._label_columns(table, {*picture, *taken, *split_columns, *ids})
         names = labels.read(table, label, request)
@@ -105,7 +110,7 @@ class _Reader:
                 request.leave_out("no labels", [f"the {split} rows of {table.path}"])
         if self.first is None:
             self.first, self.label_names = table, [table.header[i] for i in label]
-            kind = f"files from {table.header[picture[0]]!r}, " if has_files else "pixels, " if picture else ""
+            kind = f"files from {table.header[picture[0]]!r}, " if has_files else "values, " if picture else ""
             self.description = f"{kind}labels from {some([repr(name) for name in self.label_names])}" + "".join(
                 f", splits from {table.header[i]!r}" for i in split_columns
             )
@@ -127,7 +132,7 @@ class _Reader:
             pictures = files = [next(matches) if keep else "" for keep in wanted]
             wanted = _once_each(table, files, list(zip(names, splits, asked_groups or splits)))
         else:
-            pictures = pixel_table.images(table, picture, request)
+            pictures = value_table.inputs(table, picture, request)
         whole = Part(pictures, names, row_groups)
         masks = {split: wanted & (np.array(splits) == split) for split in SPLITS}
         parts = {split: whole.take(mask) for split, mask in masks.items() if mask.any()}

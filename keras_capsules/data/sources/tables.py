@@ -11,7 +11,7 @@ import numpy as np
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents, is_image
-from keras_capsules.data.sources import limits, pixel_table, rows
+from keras_capsules.data.sources import limits, rows, value_table
 from keras_capsules.data.sources.cells import (
     HEAD,
     WIDE,
@@ -40,14 +40,15 @@ _MOST_TABLES = 50  # more in one folder are annotations, one for each image
 def _header_row(top: list[list[str]], finder: Finder, request: Request) -> tuple[int, bool]:
     """Where the table starts below any titles, and whether it starts with a header."""
     filled = [sum(map(bool, cells)) for cells in top]
-    if max(filled) >= WIDE:
-        start = next(i for i, count in enumerate(filled) if count >= max(filled) / 2)
-        has_header = pixel_table.is_header(top[start]) and not any(map(is_image, top[start]))
-        return start, has_header
-    telling = any(is_image(cell) or pixel_table.is_pixel_cell(cell) for cells in top for cell in cells)
+    if max(filled) >= WIDE or any(value_table.is_value_row(row) and not any(map(is_image, row)) for row in top):
+        numeric = [sum(number(cell) is not None for cell in cells[:WIDE]) for cells in top]  # a short recording
+        start = next(i for i, count in enumerate(filled) if count >= max(filled) / 2 or numeric[i] > max(3, count - 2))
+        has_header = value_table.is_header(top[start], top[start + 1 : start + 4])
+        return start, has_header and not any(map(is_image, top[start]))
+    telling = any(is_image(cell) or value_table.is_value_cell(cell) for cells in top for cell in cells)
 
     def is_data(cells: list[str]) -> bool:
-        return any(is_image(c) or pixel_table.is_pixel_cell(c) if telling else finder.matches(c) for c in cells)
+        return any(is_image(c) or value_table.is_value_cell(c) if telling else finder.matches(c) for c in cells)
 
     data = [is_data(cells) for cells in top]
     end = next((i for i in range(len(top)) if all(data[i : i + 2])), None)
@@ -83,6 +84,8 @@ def _delimited(path: Path, finder: Finder, request: Request, head: bool) -> Tabl
     start, named = _header_row([stripped(row) for row in cells[:HEAD]], finder, request)
     header = stripped(cells[start])
     width = max(i for i, cell in enumerate(header) if cell) + 1 if any(header) else 1
+    if not named and not any(map(is_image, header)) and any(map(value_table.is_value_row, cells[start:HEAD])):
+        width = cells.shape[1]  # recordings may differ in length
     keep = np.arange(len(cells)) >= start
     if named:  # files that were joined repeat their header, which a row of numbers cannot be told from
         keep[start] = False
@@ -120,7 +123,9 @@ def in_folder(folder: Path) -> list[Path]:
     candidates = [path for path in paths if path.suffix.lower() in SUFFIXES] or [
         path
         for path in paths
-        if path.suffix.lower() == ".txt" and (split_in(path.stem) or re.search("(?i)label|annot", path.stem))
+        if path.suffix.lower() == ".txt"
+        and (split_in(path.stem) or re.search("(?i)label|annot", path.stem))
+        or value_table.UCR_NAME.fullmatch(path.name)
     ]
     return candidates if len(candidates) <= _MOST_TABLES else []
 
@@ -129,7 +134,7 @@ def _rank(path: Path, request: Request) -> int:
     """Files that are found make a table as likely as class folders. Pixels are less so: they may be a copy."""
     try:
         sheet = sheet_of(path, "train", request, head=True)
-        return 2 if rows.holds_pixels(sheet.table) else 1 if rows.names_its_images(sheet, request) else DOUBTFUL
+        return 2 if sheet.holds_values else 1 if rows.names_its_images(sheet, request) else DOUBTFUL
     except DataError:
         return DOUBTFUL
 
@@ -147,8 +152,12 @@ def _read_set(files: Mapping[str, Path], others: Sequence[Path], request: Reques
     return read(files if len(files) > 1 else {"train": next(iter(files.values()))}, request)
 
 
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (*SUFFIXES, ".txt") or bool(value_table.UCR_NAME.fullmatch(path.name))
+
+
 def propose(path: Path, request: Request) -> Iterator[Proposal]:
-    if path.is_file() and path.suffix.lower() in (*SUFFIXES, ".txt"):
+    if path.is_file() and is_table(path):
         yield Reading(path.name, f"the table {path.name}", lambda: read({"train": path}, request))
     sets = sets_in(path) if path.is_dir() else {}
     for name, files in sets.items():
