@@ -56,13 +56,14 @@ def fit(build: Build, data: TrainingData, plan: Recipe, folder: RunFolder, extra
 
         model = replicas.alone(models.Ensemble, [run.model for run in runs], plan.ensemble_softmax)
         metrics = {key: sum(run.metrics[key] for run in runs) for key in ("parameters", "seconds")}
-        for prefix, split in (("val", data.validation), ("test", data.test)):
-            if split:
-                metrics |= evaluator.reported(prefix, replicas.alone(evaluator.score, model, split, plan))
+        splits = {"val": data.validation, "test": data.test}
+        scored = {name: replicas.alone(evaluator.score, model, split, plan) for name, split in splits.items() if split}
+        for prefix, scores in scored.items():
+            metrics |= evaluator.reported(prefix, scores)
         model.calibration = replicas.alone(calibration.on_split, model, data.validation)
         metrics["members"] = [run.metrics for run in runs]
         evaluator.save(model, folder)
         if folder.work:
             outputs.write_json(folder.work / "metrics.json", metrics)
     history = [{"member": number} | row for number, run in enumerate(runs, 1) for row in run.history]
-    return Run(model, metrics, history, folder.path)
+    return Run(model, metrics, history, folder.path, scored.get("test", {}).get("scores"))

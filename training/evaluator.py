@@ -22,7 +22,7 @@ from keras_capsules.training.checkpoints import Checkpoint
 from keras_capsules.training.run_folder import MODEL, RunFolder
 from keras_capsules.training.settings import Recipe
 
-SUMMARY = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
+SUMMARY = tuple(metrics.SCORES)
 Weights = list[np.ndarray]
 
 
@@ -78,7 +78,7 @@ def save(model: keras.Model, folder: RunFolder) -> None:
 
 
 def score(model: keras.Model, split: Split | feed.Stream, plan: Recipe) -> dict[str, Any]:
-    """The summary, a loss that is the same in both phases, and that loss's floor for a blind model."""
+    """The summary, a `loss` that is the same in both phases, its floor for a blind model, and the `scores`."""
     spec = spec_of(model)
     labels, scores = feed.labels_and_scores(model, split, spec.multi_label)
     if not np.isfinite(scores).all():
@@ -93,9 +93,12 @@ def score(model: keras.Model, split: Split | feed.Stream, plan: Recipe) -> dict[
     else:
         loss, blind = MarginLoss(), metrics.blind_loss(shares)
     value = float(ops.mean(loss.call(ops.array(present.astype("float32")), ops.array(scores))))
-    summary = metrics.summary(labels, scores, spec.class_names, split.labels_per_input)
-    return summary | {"loss": value, "blind_loss": blind}
+    groups = split.groups if isinstance(split, Split) else None
+    summary = metrics.summary(labels, scores, spec.class_names, split.labels_per_input, groups)
+    return summary | {"loss": value, "blind_loss": blind, "scores": scores}
 
 
 def reported(prefix: str, scores: dict[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}_{key}": scores[key] for key in (*SUMMARY, "loss", "count") if key in scores}
+    """As `metrics.json` holds them, with the ends of each 95% interval as in `test_accuracy_low`."""
+    values = {key: scores[key] for key in (*SUMMARY, "loss", "count") if key in scores}
+    return {f"{prefix}_{key}": value for key, value in (values | metrics.interval_ends(scores)).items()}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_capsules._utils import memory, outputs
 from keras_capsules._utils.log import note
@@ -36,12 +37,14 @@ class Run:
         metrics: What `metrics.json` holds.
         history: One row for each epoch, as in `history.csv`.
         out_dir: The run's folder, or None.
+        test_scores: The model's scores for the test inputs, if there are any.
     """
 
     model: keras.Model = dataclasses.field(repr=False)
     metrics: dict[str, Any]
     history: list[dict[str, Any]] = dataclasses.field(repr=False)
     out_dir: Path | None
+    test_scores: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,7 +157,7 @@ def _warn_if_too_large(model: keras.Model, batch_size: int) -> None:
     )
 
 
-def _results(state: Checkpoint, evaluator: Evaluator, data: TrainingData, plan: Recipe) -> dict[str, Any]:
+def _results(state: Checkpoint, scored: dict[str, dict[str, Any]], plan: Recipe) -> dict[str, Any]:
     metrics: dict[str, Any] = {
         "best_epoch": state.best_epoch,
         "best_phase": state.history[state.best_epoch - 1]["phase"],
@@ -162,9 +165,8 @@ def _results(state: Checkpoint, evaluator: Evaluator, data: TrainingData, plan: 
         "monitor": plan.monitor,
         "seconds": round(sum(row["seconds"] for row in state.history), 1),
     }
-    for prefix, split in (("val", data.validation), ("test", data.test)):
-        if split:
-            metrics |= reported(prefix, evaluator.scores(state.best, split))
+    for prefix, scores in scored.items():
+        metrics |= reported(prefix, scores)
     compared: list[Any] = [
         metrics.get(f"{prefix}_{key}") for prefix in ("val", "test") for key in ("accuracy", "count")
     ]
@@ -211,7 +213,9 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
         trainer = Trainer(trained, data, plan, evaluator, extras.optimizer_config, extras.callbacks, teacher)
         state = trainer.fit(saved, verbose)
 
-        metrics = _results(state, evaluator, data, plan) | {"parameters": model.count_params()}
+        splits = {"val": data.validation, "test": data.test}
+        scored = {prefix: evaluator.scores(state.best, split) for prefix, split in splits.items() if split}
+        metrics = _results(state, scored, plan) | {"parameters": model.count_params()}
         calibration = evaluator.calibration(state.best, data.validation)
         if isinstance(model, HasSpec):
             model.calibration = calibration
@@ -221,4 +225,4 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
             with outputs.writing(folder.work / "curves.png") as partial:
                 curves.draw(state.history, state.best_epoch).savefig(partial)
             outputs.write_json(folder.work / "metrics.json", metrics)
-    return Run(model, metrics, state.history, folder.path)
+    return Run(model, metrics, state.history, folder.path, scored.get("test", {}).get("scores"))

@@ -54,10 +54,9 @@ def train(arguments: Namespace) -> None:
         return _print_json(run.metrics)
     for prefix, title in (("val", "Validation"), ("test", "Test")):
         if f"{prefix}_accuracy" in run.metrics:
-            accuracy, balanced, count = (
-                run.metrics[f"{prefix}_{k}"] for k in ("accuracy", "balanced_accuracy", "count")
-            )
-            print(f"{title} accuracy: {accuracy:.4f} (balanced {balanced:.4f}) on {count:,} images")
+            keys = ("accuracy", "accuracy_low", "accuracy_high", "balanced_accuracy", "count")
+            line = "{} accuracy: {:.4f} (95% interval {:.4f} to {:.4f}; balanced {:.4f}) on {:,} inputs"
+            print(line.format(title, *(run.metrics[f"{prefix}_{key}"] for key in keys)))
     print(f"Model: {out / 'model.keras'}")
 
 
@@ -68,7 +67,7 @@ def data(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from keras_capsules.evaluation import evaluating, trust
+    from keras_capsules.evaluation import evaluating, score_tables
 
     options = _settings(arguments, "model", "data")
     options |= {"robustness": arguments.robustness, "unknown": arguments.unknown}
@@ -78,19 +77,10 @@ def evaluate(arguments: Namespace) -> None:
     if arguments.json:
         note(f"Scored {scope}.")
         return _print_json(result)
-    print(f"Scored {scope}: {result['count']:,} images.")
-    _print_table(
-        [
-            [key, result[key]]
-            for key in ("accuracy", "balanced_accuracy", "macro_f1", "auc", "angle_error")
-            if key in result
-        ]
-    )
-    for rows in (result["per_class"], result.get("robustness")):
-        if rows:
-            print()
-            _print_table([list(rows[0]), *(list(row.values()) for row in rows)])
-    for rows in trust.tables(result).values():
+    print(f"Scored {scope}: {result['count']:,} images. {score_tables.resampled(result)}")
+    _print_table(score_tables.overall(result))
+    robustness = [score_tables.robustness(result["robustness"])] if arguments.robustness else []
+    for rows in (score_tables.classes(result["per_class"]), *robustness, *score_tables.trust(result).values()):
         print()
         _print_table(rows)
 

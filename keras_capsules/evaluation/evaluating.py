@@ -86,12 +86,15 @@ def measured(model: keras.Model, split: Split, unknown: Any) -> tuple[np.ndarray
     """The model's scores, and all that `evaluate` makes of them."""
     unknown_batches = None if unknown is None else _unknown_batches(model, unknown)
     outputs = answers.of_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
-    result = metrics.summary(split.labels, outputs["scores"], spec_of(model).class_names, split.labels_per_input)
+    scorer = metrics.Scorer(split.labels, split.labels_per_input, split.groups)
+    result = scorer.summary([outputs["scores"]], spec_of(model).class_names)
     if split.angles is not None and "angle" in outputs:
-        result["angle_error"] = float(np.median(np.abs((outputs["angle"] - split.angles + 180) % 360 - 180)))
-    result["trust"] = trust.summary(split.labels, outputs)
+        errors = np.abs((outputs["angle"] - split.angles + 180) % 360 - 180)
+        result["angle_error"] = float(np.median(errors))
+        result["intervals"]["angle_error"] = scorer.sample.median_interval(errors)
+    result["trust"] = trust.summary(split.labels, outputs, split.groups)
     if unknown_batches is not None:
-        result["unknown"] = trust.against_unknown(model, scoring.batches_of(split), unknown_batches)
+        result["unknown"] = trust.against_unknown(model, scoring.batches_of(split), unknown_batches, split.groups)
     return outputs["scores"], result
 
 
@@ -121,9 +124,12 @@ def evaluate(
 
     Returns:
         `split` (`"test"`, `"validation"` or `"all"`), `count`, the number of training inputs `left_out`,
-        `accuracy`, `balanced_accuracy`, `macro_f1`, `auc` and `per_class`;
+        `accuracy`, `balanced_accuracy`, `macro_f1`, `auc`, and `per_class`, with each class's `sensitivity`
+        (also as `recall`), `specificity`, `precision`, `f1` and `auc`;
         `trust`, with the `calibration_error` and the accuracy at each `coverage`; and `robustness`
         and `unknown` if asked for. Under `"rotation"`, a `RotCapsNet` adds its median `angle_error` in degrees.
+        Beside the scores, at each level, `intervals` holds `[low, high]` for each, at 95%. Where the source has
+        groups, those are resampled; `groups` counts them, with each input that is in none.
     """
     model = usable(model)
     split, scope, left_out = select(model, source, protocol, include_training, **options)

@@ -1,12 +1,17 @@
-"""Accuracy, F1 and AUC of a model's scores."""
+"""Accuracy, F1 and AUC of a model's scores, with their intervals."""
 
-from collections.abc import Sequence
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 
-from keras_capsules.inference.scoring import THRESHOLD, finite, presence
+from keras_capsules.evaluation.intervals import Average, Estimate, Interval, Sample, difference
+from keras_capsules.inference.scoring import THRESHOLD, finite
+
+SCORES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
+Estimates = dict[str, Estimate]
 
 
 def predicted(labels: np.ndarray, scores: np.ndarray, each: int | None = None) -> np.ndarray:
@@ -26,39 +31,120 @@ def accuracy(labels: np.ndarray, scores: np.ndarray, each: int | None = None) ->
     return float(is_right(labels, scores, each).mean())
 
 
-def auc(present: np.ndarray, scores: np.ndarray) -> float:
-    """The chance that a member of a class scores above another input. Infinite scores are allowed."""
-    return float(metrics.roc_auc_score(present, np.nan_to_num(scores.astype("float32")).astype(float)))
+def _class_estimates(sample: Sample, present: np.ndarray, answered: np.ndarray, scores: np.ndarray) -> Estimates:
+    is_same = present == answered
+    estimates = {
+        "precision": sample.mean(is_same, answered),
+        "sensitivity": sample.mean(is_same, present),
+        "specificity": sample.mean(is_same, ~present),
+        "jaccard": sample.mean(is_same, present | answered),
+    }
+    return estimates | ({"auc": auc} if (auc := sample.auc(present, scores)) else {})
+
+
+def _class_row(sample: Sample, estimates: Estimates) -> dict[str, Any]:
+    """A class's scores and their intervals. One that no input tells of is 0, with the interval from 0 to 1."""
+    values: dict[str, Any] = {key: estimate.value for key, estimate in estimates.items()}
+    intervals = {key: sample.interval(estimate) for key, estimate in estimates.items()}
+    values["f1"], intervals["f1"] = _f1(values["jaccard"]), list(map(_f1, intervals["jaccard"]))
+    values["recall"], intervals["recall"] = values["sensitivity"], intervals["sensitivity"]
+    keys = ("precision", "recall", "f1", "auc", "sensitivity", "specificity")
+    return {key: values.get(key) for key in keys} | {"intervals": {k: intervals[k] for k in keys if k in intervals}}
+
+
+def _f1(jaccard: Any) -> Any:
+    """F1 is no share of inputs, but follows from one."""
+    return 2 * jaccard / (1 + jaccard)
+
+
+class Scorer:
+    """Scores the answers to one set of inputs: those of one model, or of each of its seeds.
+
+    Args:
+        labels: Class indices, or multi-hot rows.
+        each: The number of classes in every input, if models may rely on it.
+        groups: Each input's group.
+        folds: Each input's fold, if a model of its own has answered each fold.
+    """
+
+    def __init__(
+        self, labels: np.ndarray, each: int | None = None, groups: Any = None, folds: np.ndarray | None = None
+    ) -> None:
+        self.labels, self.each, self.sample = labels, each, Sample(len(labels), groups)
+        self._folds = folds
+
+    def _accuracy(self, scores: np.ndarray) -> Estimate:
+        return self.sample.mean(is_right(self.labels, scores, self.each))
+
+    def _classes(self, scores: np.ndarray) -> Iterator[Estimates]:
+        labels, answers = self.labels, predicted(self.labels, finite(scores), self.each)
+        for index in range(scores.shape[1]):
+            present, answered = (x[:, index] > 0 if x.ndim == 2 else x == index for x in (labels, answers))
+            yield _class_estimates(self.sample, present, answered, np.ascontiguousarray(scores[:, index]))
+
+    def _add(self, means: dict[str, Average], estimates: Estimates) -> None:
+        balanced, jaccard = estimates["sensitivity"], estimates["jaccard"]
+        if "auc" in estimates:
+            means["auc"].add(estimates["auc"])
+            if self.labels.ndim == 2:  # sensitivity alone would reward predicting every class
+                balanced = Average(balanced, estimates["specificity"]).result()
+        means["balanced_accuracy"].add(balanced)
+        # With one label, a mistake counts against two classes, so the mean rests on fewer inputs than they add up to.
+        size = jaccard.size * (1 + jaccard.value) ** 2 / 2
+        size = size if self.labels.ndim == 2 else estimates["sensitivity"].size
+        means["macro_f1"].add(Estimate(_f1(jaccard.value), _f1(jaccard.left_out), jaccard.weights, size))
+
+    def summary(self, seeds: Sequence[np.ndarray], class_names: Sequence[str] | None = None) -> dict[str, Any]:
+        """Accuracy, and means over the classes that occur in the labels. AUC is each class against the rest."""
+        means: list[dict[str, Average]] = [collections.defaultdict(Average) for _ in seeds]
+        rows, has_none = [], self.labels.ndim == 2 and not self.labels.any()
+        for index, by_seed in enumerate(zip(*map(self._classes, seeds))):
+            count = round(by_seed[0]["sensitivity"].size)
+            for of_seed, estimates in zip(means, by_seed if count or has_none else ()):
+                self._add(of_seed, estimates)
+            label = class_names[index] if class_names else str(index)
+            rows.append({"label": label, "count": count} | _class_row(self.sample, self._over_runs(by_seed)))
+        totals = [
+            {"accuracy": self._accuracy(scores)} | {key: of_seed[key].result() for key in SCORES if key in of_seed}
+            for scores, of_seed in zip(seeds, means)
+        ]
+        overall = self._over_runs(totals)
+        if auc := overall.get("auc"):
+            # The classes' AUCs may be one and the same. Only with enough misranked inputs can the jackknife tell.
+            misranked = auc.size * auc.value * (1 - auc.value)
+            overall["auc"] = dataclasses.replace(auc, size=auc.size * min(0.5 + misranked / 4, 4))
+        return {key: overall[key].value if key in overall else None for key in SCORES} | {
+            "count": len(self.labels),
+            "groups": self.sample.count,
+            "intervals": {key: self.sample.interval(estimate) for key, estimate in overall.items()},
+            "per_class": rows,
+        }
+
+    def _over_runs(self, seeds: Sequence[Estimates]) -> Estimates:
+        return {key: self.sample.over_runs([seed[key] for seed in seeds], self._folds) for key in seeds[0]}
+
+    def against(self, seeds: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> tuple[float, Interval, float]:
+        """By how much a model is more accurate than the reference, that difference's interval, and its p-value."""
+        pairs = zip(map(self._accuracy, seeds), map(self._accuracy, reference), strict=True)
+        gain = self.sample.over_runs([difference(*pair) for pair in pairs], self._folds)
+        return gain.value, *self.sample.test(gain)
 
 
 def summary(
-    labels: np.ndarray, scores: np.ndarray, class_names: Sequence[str] | None = None, each: int | None = None
+    labels: np.ndarray,
+    scores: np.ndarray,
+    class_names: Sequence[str] | None = None,
+    each: int | None = None,
+    groups: Any = None,
 ) -> dict[str, Any]:
-    """Accuracy, and means over the classes that occur in `labels`. AUC is each class against the rest."""
-    count = finite(scores).shape[1]
-    present, answers = presence(labels, count), presence(predicted(labels, scores, each), count)
-    # scikit-learn takes a single column for two classes, and that column's own is the second.
-    options = {"labels": [1] if count == 1 else None, "zero_division": 0}
-    precision, recall, f1, support = metrics.precision_recall_fscore_support(present, answers, **options)
-    mixed = (support > 0) & (support < len(labels))
-    aucs = [auc(present[:, index], scores[:, index]) if mixed[index] else None for index in range(count)]
-    balanced = recall
-    if labels.ndim == 2:  # recall alone would reward predicting every class
-        specificity = metrics.recall_score(~present, ~answers, average=None, **options)
-        balanced = np.where(mixed, (recall + specificity) / 2, recall)
-    occurs = support > 0 if support.any() else np.ones(count, bool)
-    columns = zip(class_names or map(str, range(count)), support, precision, recall, f1, aucs)
-    return {
-        "accuracy": accuracy(labels, scores, each),
-        "balanced_accuracy": float(balanced[occurs].mean()),
-        "macro_f1": float(f1[occurs].mean()),
-        "auc": float(np.mean([a for a in aucs if a is not None])) if mixed.any() else None,
-        "count": len(labels),
-        "per_class": [
-            {"label": n, "count": int(s), "precision": float(p), "recall": float(r), "f1": float(f), "auc": a}
-            for n, s, p, r, f, a in columns
-        ],
-    }
+    """`Scorer.summary` for one model."""
+    return Scorer(labels, each, groups).summary([scores], class_names)
+
+
+def interval_ends(result: dict[str, Any]) -> dict[str, float]:
+    """Its `intervals` as columns, such as `accuracy_low`."""
+    intervals = result.get("intervals", {})
+    return {f"{key}_{end}": value for key in intervals for end, value in zip(("low", "high"), intervals[key])}
 
 
 def blind_loss(shares: np.ndarray) -> float:

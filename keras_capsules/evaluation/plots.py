@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.sources.arrays import plain_labels
 from keras_capsules.evaluation import metrics
+from keras_capsules.evaluation.curves import precision_recall_curves, roc_curves
 from keras_capsules.inference import scoring
 from keras_capsules.inference.pictures import overlay
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
@@ -31,8 +32,10 @@ __all__ = [
     "coupling_map",
     "dimension_sweep",
     "explanations",
+    "precision_recall_curves",
     "reconstructions",
     "robustness",
+    "roc_curves",
     "worst_mistakes",
 ]
 
@@ -292,7 +295,9 @@ def robustness(rows: Sequence[Mapping[str, Any]]) -> Figure:
             ("accuracy_one_iteration", "one iteration", "x--"),
         ):
             if points[0][key] is not None:
-                axes.plot([row["amount"] for row in points], [row[key] for row in points], line, label=label)
+                amounts = [row["amount"] for row in points]
+                axes.plot(amounts, [row[key] for row in points], line, label=label)
+                axes.fill_between(amounts, *zip(*(row["intervals"][key] for row in points)), alpha=0.15)
         axes.set(title=change, xlabel=unit, ylim=(0, 1.02))
     panels[0].set_ylabel("accuracy")
     panels[0].legend(loc="lower left")

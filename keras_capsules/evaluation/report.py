@@ -19,7 +19,7 @@ from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
-from keras_capsules.evaluation import plots, robustness, trust
+from keras_capsules.evaluation import curves, metrics, plots, robustness, score_tables, trust
 from keras_capsules.evaluation.evaluating import measured, scope_of, select
 from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
@@ -53,10 +53,10 @@ def _template() -> jinja2.Template:
 
 
 def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
-    rows = trust.tables(result)
+    rows = score_tables.trust(result)
     yield (
         "Confidence",
-        [["measure", "value"], *rows["confidence"]],
+        rows["confidence"],
         "The calibration error is the mean gap between confidence and accuracy. An AUROC of 0.5 is chance.",
     )
     yield (
@@ -67,24 +67,27 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
     if "unknown" in rows:
         yield (
             "Unknown inputs",
-            [["measure", "value"], *rows["unknown"]],
+            rows["unknown"],
             "Each AUROC is the chance that this signal is higher for an unknown input than for a known one.",
         )
 
 
 def _robustness_section(model: keras.Model, split: Split) -> Iterator[tuple[str, Any, str]]:
     rows = robustness.measure(model, split)
-    plain, cut = rows[0]["accuracy"], rows[0]["accuracy_one_iteration"]
-    text = f"On {min(len(split), robustness.MOST_IMAGES):,} unchanged inputs the accuracy is {plain:.1%}"
-    text += "." if cut is None else f", and {cut:.1%} with routing cut to one iteration."
+    plain, cut = (
+        rows[0][key] is not None and score_tables.with_interval(rows[0][key], rows[0]["intervals"][key], ".1%")
+        for key in ("accuracy", "accuracy_one_iteration")
+    )
+    text = f"On {min(len(split), robustness.MOST_IMAGES):,} unchanged inputs the accuracy is {plain}"
+    text += f", and {cut} with routing cut to one iteration." if cut else "."
     if len(split.input_shape) == 3:
         reading = " Each image is then changed by the amount shown; the flatter a line, the more robust the model."
         yield (
-            "Affine changes" if cut is None else "Does routing help?",
+            "Does routing help?" if cut else "Affine changes",
             plots.robustness(rows),
             text + reading,
         )
-    elif cut is not None:
+    elif cut:
         yield "Does routing help?", "", text
 
 
@@ -102,9 +105,16 @@ def _sections(
     per_class = sorted(result["per_class"], key=lambda row: (not row["count"], row["f1"]))
     yield (
         "Scores by class",
-        [["class", "inputs", "precision", "recall", "F1", "AUC"], *(list(r.values()) for r in per_class)],
-        "The weakest class comes first. Low recall: its inputs are missed. Low precision: it takes others' inputs.",
+        score_tables.classes(per_class),
+        "The weakest class comes first. Low sensitivity, or recall: its inputs are missed. Low specificity or "
+        "precision: it takes others' inputs. The 95% intervals are in brackets.",
     )
+    if result["auc"] is not None:
+        yield (
+            "ROC and precision-recall curves",
+            curves.both(labels, scores, names),
+            "Each class against the rest, as the threshold on its score falls. AP is the average precision.",
+        )
     if not split.multi_label:
         yield (
             "Confusion matrix",
@@ -177,16 +187,16 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     model = resolve(model)
     split, which, left_out = select(model, source, **options)
     scores, result = measured(model, split, unknown)
-    titles = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
-    scope = scope_of(which, left_out)
+    scope, intervals = scope_of(which, left_out), result["intervals"]
     calibration = spec_of(model).calibration
     gap = calibration and trust.gap(calibration.get("accuracy"), calibration["count"], result["accuracy"], len(split))
     page = _template().render(
         name=model.name,
-        tiles={title: result[key] for key, title in titles.items()},
+        tiles=[(metrics.SCORES[key], result[key], *ends) for key, ends in intervals.items() if key in metrics.SCORES],
         facts=[
             *list(facts(model).items())[1:],
             ("Scored on", f"{scope}: {len(split):,} inputs"),
+            ("Intervals", score_tables.resampled(result)),
             *[("Caution", gap)] * bool(gap),
         ],
         sections=_sections(model, split, scores, result),

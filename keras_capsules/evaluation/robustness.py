@@ -8,6 +8,7 @@ import numpy as np
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Split
 from keras_capsules.evaluation import metrics
+from keras_capsules.evaluation.intervals import Sample
 from keras_capsules.inference import scoring
 from keras_capsules.layers.base import RoutingLayer
 from keras_capsules.models.copying import copy_model
@@ -48,22 +49,20 @@ def _changed(images: np.ndarray, change: str, amount: float, random: np.random.G
 
 
 def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
-    """Rows of `change`, `amount`, `accuracy` and `accuracy_one_iteration`, on a fixed sample of `split`."""
+    """Rows of `change`, `amount`, `accuracy`, `accuracy_one_iteration` and `intervals`, on a fixed sample."""
     split = split.take(np.sort(np.random.default_rng(0).permutation(len(split))[:MOST_IMAGES]))
     models = {"accuracy": model, "accuracy_one_iteration": without_routing(model)}
     changes = CHANGES if len(split.input_shape) == 3 else {"none": (0,)}
-    rows = []
+    rows, sample = [], Sample(len(split), split.groups)
     for change, amounts in changes.items():
         for amount in amounts:
-            row: dict[str, Any] = {"change": change, "amount": amount}
+            row: dict[str, Any] = {"change": change, "amount": amount, **dict.fromkeys(models), "intervals": {}}
             for key, variant in models.items():
-                random, batches = (
-                    np.random.default_rng(0),
-                    scoring.batches_of(split),
-                )
-                changed = (_changed(batch, change, amount, random) for batch in batches)
-                row[key] = variant and metrics.accuracy(
-                    split.labels, scoring.scores_of(variant, changed), split.labels_per_input
-                )
+                if variant is not None:
+                    random = np.random.default_rng(0)
+                    changed = (_changed(batch, change, amount, random) for batch in scoring.batches_of(split))
+                    scores = scoring.scores_of(variant, changed)
+                    accuracy = sample.mean(metrics.is_right(split.labels, scores, split.labels_per_input))
+                    row[key], row["intervals"][key] = accuracy.value, sample.interval(accuracy)
             rows.append(row)
     return rows

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.evaluation import metrics
+from keras_capsules.evaluation.intervals import Estimate, Interval, Sample
 from keras_capsules.inference import answers, scoring
 from keras_capsules.layers import ClassScores
 from keras_capsules.layers.recording import recorded_calls
@@ -21,10 +21,21 @@ COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99, 1.0)
 MOST_COMPARED = 2000  # known inputs, to the nearest of which a feature distance is measured
 
 
-def calibration_error(right: np.ndarray, confidence: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy, in bins of equal width (Naeini et al., 2015)."""
-    bins = np.clip(confidence * BINS, 0, BINS - 1).astype(int)
-    return float(np.abs(np.bincount(bins, confidence.astype(float) - right)).sum() / len(right))
+def _calibration_error(sample: Sample, right: np.ndarray, confidence: np.ndarray) -> tuple[float, Interval]:
+    """The mean gap between confidence and accuracy, in bins of equal width (Naeini et al., 2015).
+
+    Chance alone opens a gap in each bin, so the interval reaches further down, by the mean size of those.
+    """
+    bins, gaps = np.clip(confidence * BINS, 0, BINS - 1).astype(int), confidence.astype(float) - right
+    error = sample.mean(gaps * np.sign(np.bincount(bins, gaps))[bins])
+    chance = sum(math.sqrt(2 / math.pi * sample.mean(gaps * (bins == index)).variance) for index in np.unique(bins))
+    low, high = sample.t_interval(error, floor=2 / len(right) ** 2)
+    return error.value, [max(0, low - chance), min(high, max(1, float(np.abs(gaps).max())))]
+
+
+def _with_intervals(sample: Sample, estimates: dict[str, Estimate | None]) -> dict[str, Any]:
+    intervals = {key: sample.interval(estimate) for key, estimate in estimates.items() if estimate}
+    return {key: estimate and estimate.value for key, estimate in estimates.items()} | {"intervals": intervals}
 
 
 def gap(validation: float | None, validation_count: int, test: float, test_count: int) -> str:
@@ -39,24 +50,25 @@ def gap(validation: float | None, validation_count: int, test: float, test_count
     ) * (validation - test > max(0.1, 3 * error))
 
 
-def summary(labels: np.ndarray, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
+def summary(labels: np.ndarray, outputs: dict[str, np.ndarray], groups: Any = None) -> dict[str, Any]:
     """From a model's `answers`. Without a calibration, the best score stands for the confidence."""
     scores = outputs["scores"]
     confidence = outputs.get("confidence", scores.max(axis=1))
     right = scoring.presence(labels, scores.shape[1])[np.arange(len(labels)), scores.argmax(axis=1)]
-    order = np.argsort(-confidence, kind="stable")
-    surest = (order[: max(1, round(share * len(order)))] for share in COVERAGES)
-    return {
-        "calibrated": "confidence" in outputs,
-        "mean_confidence": float(confidence.mean()),
-        "calibration_error": calibration_error(right, confidence),
-        "mistake_auroc": metrics.auc(right, confidence) if 0 < right.sum() < len(right) else None,
-        "known": float(outputs["known"].mean()) if "known" in outputs else None,
-        "coverage": [
-            {"coverage": share, "least_confidence": float(confidence[kept[-1]]), "accuracy": float(right[kept].mean())}
-            for share, kept in zip(COVERAGES, surest)
-        ],
-    }
+    sample, order, coverage = Sample(len(labels), groups), np.argsort(-confidence, kind="stable"), []
+    for share in COVERAGES:
+        kept = order[: max(1, round(share * len(order)))]
+        accuracy = sample.mean(right, np.isin(np.arange(len(order)), kept))
+        row = {"coverage": share, "least_confidence": float(confidence[kept[-1]])}
+        coverage.append(row | _with_intervals(sample, {"accuracy": accuracy}))
+    known = sample.mean(outputs["known"]) if "known" in outputs else None
+    result = _with_intervals(sample, {"mistake_auroc": sample.auc(right, confidence), "known": known})
+    mean, (error, interval) = sample.mean(confidence), _calibration_error(sample, right, confidence)
+    limits = (0, 1) if 0 <= confidence.min() <= confidence.max() <= 1 else (-np.inf, np.inf)
+    of_mean = np.clip(sample.t_interval(mean), *limits).tolist()
+    result["intervals"] |= {"mean_confidence": of_mean, "calibration_error": interval}
+    first = {"calibrated": "confidence" in outputs, "mean_confidence": mean.value, "calibration_error": error}
+    return first | result | {"coverage": coverage}
 
 
 def _with_features(model: keras.Model) -> Callable[[keras.Model, Tensor], answers.Columns]:
@@ -89,13 +101,17 @@ def _distances(features: np.ndarray, compared: np.ndarray, themselves: bool) -> 
     return 1 - np.concatenate(nearest)
 
 
-def against_unknown(model: keras.Model, known: Iterable[np.ndarray], unknown: Iterable[np.ndarray]) -> dict[str, Any]:
+def against_unknown(
+    model: keras.Model, known: Iterable[np.ndarray], unknown: Iterable[np.ndarray], groups: Any = None
+) -> dict[str, Any]:
     """The share of unknown inputs that the model rejects, and each signal's AUROC in telling them from known ones."""
     ask, calibration = _with_features(model), spec_of(model).calibration
     inside, outside = (answers.collect(ask, model, batches) for batches in (known, unknown))
-    inside = {key: value[np.random.default_rng(0).permutation(len(value))] for key, value in inside.items()}
+    order = np.random.default_rng(0).permutation(len(inside["scores"]))
+    inside = {key: value[order] for key, value in inside.items()}
     both = {key: np.concatenate([inside[key], outside[key]]) for key in inside}
-    is_unknown = np.arange(len(both["scores"])) >= len(inside["scores"])
+    is_unknown = np.arange(len(both["scores"])) >= len(order)
+    sample = Sample(len(is_unknown), None if groups is None else [*groups[order], *[""] * len(outside["scores"])])
 
     signals, rejected = {"top_score": -scoring.finite(both["scores"]).max(axis=1)}, None
     if "error" in both:
@@ -109,25 +125,8 @@ def against_unknown(model: keras.Model, known: Iterable[np.ndarray], unknown: It
         signals["known"] = np.where(
             both["blank"], np.inf, ops.convert_to_numpy(answers.ood_score(calibration, tensors))
         )
-        rejected = float((signals["known"][is_unknown] > calibration["threshold"]).mean())
-    aurocs = {name: metrics.auc(is_unknown, values) for name, values in signals.items()}
-    return {"count": len(outside["scores"]), "rejected": rejected, "auroc": aurocs}
-
-
-def tables(result: dict[str, Any]) -> dict[str, list[list[Any]]]:
-    """What `evaluate` found about `confidence`, `coverage` and perhaps `unknown` inputs, as rows to print."""
-    outputs, other = result["trust"], result.get("unknown")
-    sure = "confidence" if outputs["calibrated"] else "score (not calibrated)"
-    rows = {
-        "confidence": [
-            [f"mean {sure}", outputs["mean_confidence"]],
-            ["calibration error", outputs["calibration_error"]],
-            ["AUROC of right against wrong answers", outputs["mistake_auroc"]],
-            ["share that is known", outputs["known"]],
-        ],
-        "coverage": [["coverage", f"least {sure}", "accuracy"], *(list(row.values()) for row in outputs["coverage"])],
-    }
-    if other:
-        signals = ([f"AUROC of {signal.replace('_', ' ')}", value] for signal, value in other["auroc"].items())
-        rows["unknown"] = [["unknown inputs", other["count"]], ["share that is rejected", other["rejected"]], *signals]
-    return rows
+        rejected = sample.mean(signals["known"] > calibration["threshold"], is_unknown)
+    aurocs = _with_intervals(sample, {name: sample.auc(is_unknown, values) for name, values in signals.items()})
+    result = _with_intervals(sample, {"rejected": rejected})
+    result["intervals"]["auroc"] = aurocs.pop("intervals")
+    return {"count": len(outside["scores"]), "auroc": aurocs} | result

@@ -25,8 +25,11 @@ def test_the_page_stands_alone_and_shows_names_as_typed(cli, tmp_path):
     assert (status, error) == (0, "") and "DynamicRouting" in out and "অ漢" in out
     [path] = (tmp_path / "report").glob("[!.]*")
     page = path.read_text(encoding="utf-8")
-    assert len(sections(path)) == page.count("</p></section>") == 12
+    assert len(sections(path)) == page.count("</p></section>") == 13
     assert "&lt;b&gt;&amp;" in page and "<b>&" not in page and not re.search('(src|href)="(?!data:)', page)
+    assert page.count("95% interval: ") == 4
+    curves = ElementTree.fromstring(base64.b64decode(re.search('alt="ROC and[^"]*" src="[^,]*,([^"]*)', page)[1]))
+    assert all(f"{name} (AUC " in "".join(curves.itertext()) for name in NAMES)
     matrix = ElementTree.fromstring(base64.b64decode(re.search('alt="Confusion matrix" src="[^,]*,([^"]*)', page)[1]))
     assert set(NAMES) <= set(matrix.itertext())
 
@@ -37,6 +40,7 @@ def test_the_page_leaves_out_what_a_model_lacks(tmp_path):
     path = kc.write_report(CNN((8, 8, 1), 199, width=0.02), patterns(199, 199, (8, 8, 1)), tmp_path)
     expected = [
         "Scores by class",
+        "ROC and precision-recall curves",
         "Confusion matrix",
         "Most frequent confusions",
         "Confidence",

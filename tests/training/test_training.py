@@ -152,14 +152,9 @@ def test_scores_tell_the_truth_at_95_to_5():
     result = metrics.summary(np.array([0] * 95 + [1] * 5), np.tile([0.9, 0.1], (100, 1)), ["well", "ill"])
     assert (result["accuracy"], result["balanced_accuracy"], result["auc"]) == (0.95, 0.5, 0.5)
     assert result["macro_f1"] == pytest.approx(0.95 / 1.95)
-    assert result["per_class"][1] == {
-        "label": "ill",
-        "count": 5,
-        "precision": 0,
-        "recall": 0,
-        "f1": 0,
-        "auc": 0.5,
-    }
+    ill = result["per_class"][1]
+    assert (ill["label"], ill["count"], ill["specificity"], ill["auc"]) == ("ill", 5, 1, 0.5)
+    assert ill["precision"] == ill["recall"] == ill["sensitivity"] == ill["f1"] == 0
 
 
 @needs_tensorflow
