@@ -15,6 +15,7 @@ from keras_capsules._utils.types import Tensor
 from keras_capsules.layers.base import RoutingLayer, register
 from keras_capsules.layers.matrix import MatrixClassCaps
 from keras_capsules.layers.recording import Call, recorded_calls
+from keras_capsules.layers.scores import ClassScores
 from keras_capsules.models import anatomy, explanation
 from keras_capsules.models.migrations import FORMAT_VERSION, migrated
 from keras_capsules.models.portability import for_this_keras
@@ -29,12 +30,23 @@ _CLONED_SPEC = "_keras_capsules_spec"
 _latest: contextvars.ContextVar[tuple[Tensor, Tensor]] = contextvars.ContextVar("latest", default=(None, None))
 
 
+def _has_objects(y: Any) -> bool:
+    return isinstance(y, dict) and "objects" in y
+
+
+def _labels(y: Any) -> Any:
+    return y["labels"] if _has_objects(y) else y
+
+
 @register
 class CapsuleModel(keras.Model, HasSpec):
     """A functional model from one input to class scores, with access to its capsules.
 
     If it holds a `ClassScores` or `FeatureScores` with a decoder, `fit` and `evaluate` add the
     reconstruction term to the compiled loss. Nested in another model, a `CapsuleModel` trains no decoder.
+
+    To teach the decoder each object of a picture alone, give the labels as a dictionary: the usual `"labels"`,
+    `"objects"` of the shape `(batch, count, *input_shape)`, and their `"classes"`, `(batch, count)`.
 
     Args:
         inputs: One `keras.Input`.
@@ -145,18 +157,26 @@ class CapsuleModel(keras.Model, HasSpec):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        loss = super().compute_loss(x, _labels(y), y_pred, sample_weight, training)
         if self.decoder is None:
             return loss
         if _latest.get()[0] is not y_pred or y_pred is None:
             self(x, training=training)
         capsules = _latest.get()[1]
         _latest.set((None, None))
+        if _has_objects(y):  # each is drawn as if it were an input
+            count = y["classes"].shape[1]
+            capsules = ops.repeat(capsules, count, axis=0)
+            sample_weight = None if sample_weight is None else ops.repeat(sample_weight, count, axis=0)
+            x, y = ops.reshape(y["objects"], (-1, *y["objects"].shape[2:])), ops.reshape(y["classes"], (-1,))
         # A Loss object, because it divides by the number of replicas and a bare mean does not.
         error = keras.losses.MeanSquaredError(dtype="float32")(
             *anatomy.target_and_reconstruction(self, x, capsules, y, training), sample_weight
         )
         return loss + anatomy.head_of(self).reconstruction_weight * error  # type: ignore[union-attr]
+
+    def compute_metrics(self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Any:
+        return super().compute_metrics(x, _labels(y), y_pred, sample_weight)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         if self.decoder is not None:
@@ -255,6 +275,37 @@ class CapsuleModel(keras.Model, HasSpec):
                 [ops.convert_to_numpy(ops.argmax(self(part), axis=-1)) for part in anatomy.batches(x)]
             )
         return self.decode(self.capsules(x), labels)
+
+    def separate(self, x: Any, count: int = 2) -> tuple[np.ndarray, np.ndarray]:
+        """Names the objects in each picture, and draws each one alone from its class's capsule.
+
+        A model learns to draw them apart under the protocol `overlap`. Two objects of one class count as one.
+
+        Args:
+            x: A batch of inputs.
+            count: The number of objects in each.
+
+        Returns:
+            The indices of the classes with the highest scores, best first, `(batch, count)`; and their images in the
+            model's value range, `(batch, count, *input_shape)`.
+        """
+        if not isinstance(anatomy.head_of(self), ClassScores) or self.decoder is None:
+            raise ValueError(
+                f"The model {self.name!r} cannot draw objects apart, which takes class capsules and a decoder. "
+                "Train one with --model capsnext --protocol overlap."
+            )
+        if checks.whole("count", count) > self.spec.num_classes:
+            raise ValueError(f"count must be at most the model's {self.spec.num_classes} classes, but is {count}.")
+        x = np.asarray(x)
+        classes, drawings = [np.empty((0, count), int)], [np.empty((0, *self.input_shape[1:]), "float32")]
+        for batch in anatomy.batches(x[..., None] if x.ndim < len(self.input_shape) else x):
+            with recorded_calls() as calls:
+                scores = ops.convert_to_numpy(self(batch, training=False))
+            classes.append(np.argsort(-scores, axis=1, kind="stable")[:, :count])
+            capsules = ops.repeat(anatomy.scored_capsules(self, calls), count, axis=0)
+            drawings.append(self.decode(capsules, classes[-1].ravel()))
+        images = np.concatenate(drawings).reshape(len(x), count, *self.input_shape[1:])
+        return np.concatenate(classes), images.clip(*self.spec.value_range or (0, 1))
 
     def save(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         if str(filepath).endswith((".h5", ".hdf5")):

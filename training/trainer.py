@@ -11,6 +11,7 @@ import numpy as np
 from keras_capsules._kernels import loss_scaling
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
+from keras_capsules.data.protocols import Pairs
 from keras_capsules.losses import SpreadLoss
 from keras_capsules.spec import spec_of
 from keras_capsules.training import allocator, effects, feed, objective, optimizers, precision
@@ -18,6 +19,7 @@ from keras_capsules.training.callbacks import Checkpointing, Progress, Validatio
 from keras_capsules.training.checkpoints import PHASES, Checkpoint
 from keras_capsules.training.distillation import Teacher
 from keras_capsules.training.evaluator import Evaluator
+from keras_capsules.training.pairs import PairBatches
 from keras_capsules.training.settings import Recipe
 
 
@@ -129,7 +131,10 @@ class Trainer:
         plan = self.plan.updated(rotation=0) if effects.turns_itself(model) else self.plan
         labels = self.teacher.labels if self.teacher else None
         teaching = [self.teacher] if self.teacher and labels is None else []
-        batches = feed.Batches(train, plan, PHASES.index(phase), epochs, share, model, teaching, labels)
+        arguments = (plan, PHASES.index(phase), epochs, share, model, teaching)
+        batches = (
+            PairBatches(train, *arguments) if isinstance(train, Pairs) else feed.Batches(train, *arguments, labels)
+        )
         return {"x": batches, "steps_per_epoch": self._steps, "shuffle": False}
 
     def _fit_phase(

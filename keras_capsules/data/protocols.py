@@ -18,7 +18,7 @@ from keras_capsules.spec import spec_of
 MARGINS = {"affine": 6 / 28, "overlap": 4 / 28}  # on each side, as a share of the image: MNIST becomes 40x40 and 36x36
 TRAINING_TURN = 22.5  # degrees; the feed applies it, anew in every epoch
 SHOTS = 10
-PAIRS = 4  # made of each training image
+PAIRS = 4  # made of each training image, anew in every epoch
 
 
 class Derived:
@@ -32,7 +32,8 @@ class Derived:
 
 
 def _derived(split: Split, size: tuple[int, ...], make: Callable[[np.ndarray], np.ndarray]) -> Split:
-    return Split(Derived((len(split), *size, split.input_shape[2]), make), split.labels, list(split.names()))
+    inputs = Derived((len(split), *size, split.input_shape[2]), make)
+    return Split(inputs, split.labels, list(split.names()), split.groups)
 
 
 def _corners(split: Split, size: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
@@ -82,28 +83,55 @@ def turned(split: Split, random: np.random.Generator) -> Split:
     return result
 
 
-def overlaid(split: Split, size: tuple[int, ...], data: Data, pairs: int, random: np.random.Generator) -> Split:
-    """As MultiMNIST (Sabour et al., 2017): each image with one of another class, both shifted, and their ink added."""
-    order, counts = np.argsort(split.labels, kind="stable"), np.bincount(split.labels)
-    if np.count_nonzero(counts) < 2 or data.num_classes < 3:
-        raise ValueError("The protocol overlap needs three classes or more, and two of them in every split.")
-    first = split.take(np.tile(np.arange(len(split)), pairs))
-    after_own_class = np.cumsum(counts)[first.labels]
-    second = split.take(order[(after_own_class + random.integers(0, len(split) - counts[first.labels])) % len(split)])
-    corners = [_corners(part, size, random) for part in (first, second)]
+class Pairs(Split):
+    """As MultiMNIST (Sabour et al., 2017): each image with one of another class, both shifted, and their ink added.
 
-    def make(rows: np.ndarray) -> np.ndarray:
-        images = [part.inputs(rows) for part in (first, second)]
-        a, b = (_placed(image, size, places[rows]) for image, places in zip(images, corners))
-        paper = sum(map(affine.border_colour, images)) / 2
-        return np.clip(a + b - paper, *data.value_range)
+    Both are of the split that is given, so that no image gets into another split's pairs.
+    """
 
-    labels = np.zeros((len(first), data.num_classes), "uint8")
-    np.put_along_axis(labels, np.stack([first.labels, second.labels], axis=1), 1, axis=1)
-    names = [f"{a} + {b}" for a, b in zip(first.names(), second.names())]
-    result = Split(Derived((len(first), *size, split.input_shape[2]), make), labels, names)
-    result.labels_per_input = 2
-    return result
+    def __init__(
+        self, split: Split, size: tuple[int, ...], data: Data, repeats: int, random: np.random.Generator
+    ) -> None:
+        if len(np.unique(split.labels)) < 2 or data.num_classes < 3:
+            raise ValueError("The protocol overlap needs three classes or more, and two of them in every split.")
+        self._singles, self._size, self._repeats, self._value_range = split, size, repeats, data.value_range
+        self._parts = first, second = self.draw(random)
+        self._places = [_corners(part, size, random) for part in self._parts]
+        labels = np.zeros((len(first), data.num_classes), "uint8")
+        np.put_along_axis(labels, np.stack([first.labels, second.labels], axis=1), 1, axis=1)
+        names = [f"{a} + {b}" for a, b in zip(first.names(), second.names())]
+        shape = (len(first), *size, split.input_shape[2])
+        super().__init__(Derived(shape, lambda rows: self.overlay(self._objects(rows))), labels, names, first.groups)
+        self.labels_per_input = 2
+
+    def draw(self, random: np.random.Generator) -> tuple[Split, Split]:
+        """The first and the second images of as many new pairs."""
+        singles = self._singles
+        order, counts = np.argsort(singles.labels, kind="stable"), np.bincount(singles.labels)
+        first = singles.take(np.tile(np.arange(len(singles)), self._repeats))
+        after_its_class = np.cumsum(counts)[first.labels]
+        partners = (after_its_class + random.integers(0, len(singles) - counts[first.labels])) % len(singles)
+        return first, singles.take(order[partners])
+
+    def place(self, images: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Each image alone, somewhere on a canvas of the pairs' size."""
+        room = np.subtract(self._size, images.shape[1:3]) + 1
+        return _placed(images, self._size, random.integers(0, room, (len(images), 2)))
+
+    def overlay(self, objects: np.ndarray) -> np.ndarray:
+        """The pictures of `(pairs, 2, *input_shape)` objects."""
+        first, second = objects[:, 0], objects[:, 1]
+        paper = (affine.border_colour(first) + affine.border_colour(second)) / 2
+        return np.clip(first + second - paper, *self._value_range)
+
+    def _objects(self, rows: np.ndarray) -> np.ndarray:
+        parts = zip(self._parts, self._places)
+        return np.stack([_placed(part.inputs(rows), self._size, places[rows]) for part, places in parts], axis=1)
+
+    def objects(self, indices: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """The classes `(pairs, 2)` of the pairs at `indices`, and each object alone: `(pairs, 2, *input_shape)`."""
+        rows = self._rows[indices]
+        return np.stack([part.labels[rows] for part in self._parts], axis=1), self._objects(rows)
 
 
 @dataclasses.dataclass
@@ -163,14 +191,14 @@ class Protocol:
         if self.name == "affine":
             return distorted(split, self._canvas(data), random)
         if self.name == "overlap":
-            return overlaid(split, self._canvas(data), data, 1, random)
+            return Pairs(split, self._canvas(data), data, 1, random)
         return turned(split, random) if self.name == "rotation" else split
 
     def _for_training(self, split: Split, data: Data, pairs: int, seed: int) -> Split:
         random = np.random.default_rng(seed)
         if self.name == "affine":
             return shifted(split, self._canvas(data), random)
-        return overlaid(split, self._canvas(data), data, pairs, random) if self.name == "overlap" else split
+        return Pairs(split, self._canvas(data), data, pairs, random) if self.name == "overlap" else split
 
     def derive(self, data: Data) -> Data:
         """The validation images are like the training images, so that no checkpoint is chosen for the test."""
