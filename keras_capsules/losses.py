@@ -111,19 +111,19 @@ class SpreadLoss(keras.losses.Loss):
 
 
 class _CrossEntropy(keras.losses.Loss):
-    def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, label_smoothing: float = 0.0, margin: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not 0 <= label_smoothing < 1:
             raise ValueError(f"label_smoothing must be at least 0 and below 1, but is {label_smoothing!r}.")
-        self.label_smoothing = label_smoothing
+        if not 0 <= margin < math.inf:
+            raise ValueError(f"margin must be at least 0, but is {margin!r}.")
+        self.label_smoothing, self.margin = label_smoothing, margin
 
-    def _targets(self, labels: Tensor, num_classes: int) -> Tensor:
-        return (
-            multi_hot(labels, num_classes, self.dtype) * (1 - self.label_smoothing) + self.label_smoothing / num_classes
-        )
+    def _smoothed(self, present: Tensor) -> Tensor:
+        return present * (1 - self.label_smoothing) + self.label_smoothing / present.shape[-1]
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"label_smoothing": self.label_smoothing}
+        return super().get_config() | {"label_smoothing": self.label_smoothing, "margin": self.margin}
 
 
 @keras.saving.register_keras_serializable("keras_capsules")
@@ -135,18 +135,27 @@ class LengthCrossEntropy(_CrossEntropy):
     Args:
         scale: Factor on the lengths.
         label_smoothing: The share of each label that is spread over all classes.
+        margin: Subtracted from the true class's length, which thus has to lead by that much more (Wang et al., 2018).
     """
 
     def __init__(
-        self, scale: float = 16.0, label_smoothing: float = 0.1, name: str = "length_cross_entropy", **kwargs: Any
+        self,
+        scale: float = 16.0,
+        label_smoothing: float = 0.1,
+        name: str = "length_cross_entropy",
+        *,
+        margin: float = 0.0,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(label_smoothing, name=name, **kwargs)
+        super().__init__(label_smoothing, margin, name=name, **kwargs)
         if not scale > 0:
             raise ValueError(f"scale must be above 0, but is {scale!r}.")
         self.scale = scale
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return -ops.sum(self._targets(y_true, y_pred.shape[-1]) * ops.log_softmax(self.scale * y_pred), axis=-1)
+        present = multi_hot(y_true, y_pred.shape[-1], self.dtype)
+        logits = self.scale * (y_pred - self.margin * present)
+        return -ops.sum(self._smoothed(present) * ops.log_softmax(logits), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"scale": self.scale}
@@ -154,7 +163,16 @@ class LengthCrossEntropy(_CrossEntropy):
 
 @keras.saving.register_keras_serializable("keras_capsules")
 class ProbabilityCrossEntropy(_CrossEntropy):
-    """Keras's cross-entropy on probabilities, for labels in any of the forms above."""
+    """Keras's cross-entropy on probabilities, for labels in any of the forms above.
+
+    `margin` is subtracted from the true class's logit.
+    """
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return keras.losses.categorical_crossentropy(self._targets(y_true, y_pred.shape[-1]), y_pred)
+        present = multi_hot(y_true, y_pred.shape[-1], self.dtype)
+        targets, handicaps = self._smoothed(present), self.margin * present
+        loss = keras.losses.categorical_crossentropy(targets, y_pred)
+        if not self.margin:
+            return loss
+        # As terms of their own, since Keras finds the logits only behind probabilities that are left as they are.
+        return loss + ops.sum(targets * handicaps, axis=-1) + ops.log(ops.sum(y_pred * ops.exp(-handicaps), axis=-1))

@@ -10,7 +10,8 @@ class Architecture(NamedTuple):
     module: str  # in this package
     builder: str  # its function `(input_shape, num_classes, *, value_range, class_names, **settings)`
     settings: tuple[str, ...] = CAPSULES  # those that the builder takes
-    loss: str = "margin"  # this and the next five are the defaults of those settings
+    loss: str = "margin"  # this and the next six are the defaults of those settings
+    hard_margin: float = 0.2
     width: float = 0.25
     learning_rate: float = 0.002  # under the cosine schedule; half of it under the others
     muon: bool = False
@@ -26,7 +27,13 @@ ARCHITECTURES = {
     "deepcaps": Architecture("deepcaps", "DeepCaps"),
     "dl_capsnet": Architecture("dl_capsnet", "DLCapsNet"),
     "feature_capsnet": Architecture(
-        "feature_capsnet", "FeatureCapsNet", (*CAPSULES, "num_features"), score_kind="probabilities", smallest=17
+        "feature_capsnet",
+        "FeatureCapsNet",
+        (*CAPSULES, "num_features", "centre_capsules"),
+        "cross_entropy",
+        muon=True,
+        score_kind="probabilities",
+        smallest=17,
     ),
     "cnn": Architecture("cnn", "CNN", SIZE, "cross_entropy", score_kind="probabilities", takes_multi_label=True),
     "capsnext": Architecture("capsnext", "CapsNeXt", loss="cross_entropy"),
@@ -37,13 +44,23 @@ ARCHITECTURES = {
     "matrix_capsnet": Architecture("matrix_capsnet", "MatrixCapsNet", loss="spread", learning_rate=0.02, smallest=13),
 }
 HEAD = "capsule_head"  # it needs a backbone, and so is no architecture of its own
+ROCKET = "rocket_capsnet"  # it takes only signals, and fits its kernels to them
 ROWS = ARCHITECTURES | {
+    ROCKET: Architecture(
+        ROCKET,
+        "RocketCapsNet",
+        ("routings", "routing", "squash", "decoder", "reconstruction_weight"),
+        "cross_entropy",
+        hard_margin=0.0,
+        learning_rate=0.003,
+    ),
     HEAD: Architecture(
         HEAD,
         HEAD,
         ("resize_to", "routings", "routing", "squash"),
         "cross_entropy",
+        hard_margin=0.0,
         learning_rate=0.003,
         inputs_seen=1500,
-    )
+    ),
 }

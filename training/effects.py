@@ -37,11 +37,14 @@ def of_model(plan: Recipe, has_builder: bool = False) -> Ignored:
     ignored = _among(plan, ["keep_preparation"], "there is no model to start from", plan.from_model is None)
     ignored |= _among(plan, ["ensemble_softmax"], "there is no ensemble", plan.ensemble == 1)
     if has_builder:
-        return ignored | _among(plan, [*ARCHITECTURE_SETTINGS, "backbone", "freeze"], "your function builds the model")
+        shaping = [*ARCHITECTURE_SETTINGS, "backbone", "freeze", "train_blocks"]
+        return ignored | _among(plan, shaping, "your function builds the model")
     if plan.from_model is not None:
         return ignored | _among(plan, INHERITED, "a fine-tuned model keeps its architecture and size")
     if plan.freeze and plan.backbone is None:
         raise ValueError("There is nothing to freeze without --from or --backbone.")
+    if plan.train_blocks and (plan.freeze or plan.backbone is None):
+        raise ValueError("train_blocks needs a --backbone, and cannot go with --freeze, under which none of it trains.")
     used = set(ROWS[plan.model].settings)
     ignored |= _among(
         plan, ["backbone_revision"], "the backbone is not on the hub", not hub.is_name(plan.backbone or "")
@@ -59,7 +62,10 @@ def of_model(plan: Recipe, has_builder: bool = False) -> Ignored:
 
 
 def of_loss(plan: Recipe, loss: str | None) -> Ignored:
-    return _among(plan, ["label_smoothing"], "it belongs to the loss cross_entropy", loss != "cross_entropy")
+    margin = ["hard_margin"] if plan.hard_margin else []
+    if loss != "cross_entropy":
+        return _among(plan, ["label_smoothing", *margin], "it belongs to the loss cross_entropy")
+    return _among(plan, margin, "there are no hard epochs", plan.epochs and not plan.epochs[1])
 
 
 def of_optimizer(plan: Recipe, optimizer: Any) -> Ignored:

@@ -6,13 +6,24 @@ from typing import Any
 import keras
 
 from keras_capsules.models.backbones import KERAS_HUB
+from keras_capsules.models.table import ROWS
 from keras_capsules.spec import spec_of
 from keras_capsules.training import identity
 from keras_capsules.training.plan import builder_defaults, default_smoothing
 from keras_capsules.training.settings import Recipe
 
-# What a run in format 1 has used for a setting that it does not name, where `Recipe`'s default does not tell.
-_UNNAMED = {"muon": False, "freeze": False}
+
+def former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What a recipe or a run in format 1 has meant by leaving a setting out, where today's default is another."""
+    defaults: dict[str, Any] = {"muon": False, "class_weight": "none", "monitor": "accuracy"}
+    model = str(settings.get("model"))
+    if "model" not in settings and not settings.get("from_model"):
+        defaults["model"] = "dl_capsnet"
+    if model == "feature_capsnet":
+        defaults |= {"loss": "margin"} | ({} if settings.get("backbone") else {"centre_capsules": False})
+    if settings.get("loss", defaults.get("loss", model in ROWS and ROWS[model].loss)) == "cross_entropy":
+        defaults["hard_margin"] = 0.0
+    return defaults
 
 
 def recipe_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,9 +52,8 @@ def run_identity(
     `has_same_files` says that the data are files with the stored names, whose preprocessing has since been refined.
     """
     unnamed = {key: value for key, value in vars(Recipe()).items() if key in current and key != "data"}
-    old: dict[str, Any] = (
-        unnamed | {key: value for key, value in _UNNAMED.items() if key in current} | recipe_settings(stored)
-    )
+    former = former_defaults(stored) | {"freeze": False}
+    old = unnamed | {key: value for key, value in former.items() if key in current} | recipe_settings(stored)
     old.pop("backbone_revision", None)
     if "model" in old and "builder" not in old:
         defaults = builder_defaults(Recipe(model=old["model"], backbone=old["backbone"], decoder=old["decoder"]))

@@ -71,5 +71,6 @@ def loss_for(spec: ModelSpec, plan: Recipe, phase: str, multi_label: bool) -> ke
         return MarginLoss.hard() if phase == "hard" and plan.loss == "margin" else MarginLoss()
     if multi_label:
         return keras.losses.BinaryCrossentropy(label_smoothing=plan.label_smoothing or 0.0)
-    kind = LengthCrossEntropy if spec.score_kind == "lengths" else ProbabilityCrossEntropy
-    return kind(label_smoothing=plan.label_smoothing or 0.0)
+    smoothing, margin = plan.label_smoothing or 0.0, (plan.hard_margin or 0.0) if phase == "hard" else 0.0
+    on_lengths = LengthCrossEntropy(label_smoothing=smoothing, margin=margin)
+    return on_lengths if spec.score_kind == "lengths" else ProbabilityCrossEntropy(smoothing, on_lengths.scale * margin)

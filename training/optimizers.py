@@ -10,7 +10,7 @@ from keras_capsules.layers.equivariant import RotConv
 from keras_capsules.training.muon import ConvolutionMuon
 from keras_capsules.training.settings import Recipe
 
-CONVOLUTIONS = (ConvCaps, PrimaryCaps, RotConv, keras.layers.Conv2D)
+CONVOLUTIONS = (ConvCaps, PrimaryCaps, RotConv, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 
 
 def _muon(model: keras.Model, rate: Any, decay: float | None, **options: Any) -> ConvolutionMuon:

@@ -8,6 +8,7 @@ from typing import Any
 from keras_capsules import models
 from keras_capsules.data import Split, protocols
 from keras_capsules.losses import LengthCrossEntropy
+from keras_capsules.models.feature_capsnet import needs_centring
 from keras_capsules.models.table import ROWS, Architecture
 from keras_capsules.spec import ModelSpec
 from keras_capsules.training.feed import STREAM_BATCH_SIZE, TrainingData
@@ -59,10 +60,11 @@ def resolve(
     """
     if given is None:
         row = ROWS[recipe.model]
-        defaults, score_kind = (
-            builder_defaults(recipe) | ({"width": row.width} if "width" in row.settings else {}),
-            row.score_kind,
-        )
+        defaults, score_kind = builder_defaults(recipe), row.score_kind
+        if "width" in row.settings:
+            defaults["width"] = row.width
+        if "centre_capsules" in row.settings and not recipe.backbone:
+            defaults["centre_capsules"] = needs_centring(recipe.resize_to or data.example.input_shape)
     else:
         row = row or ROWS.get(str(given.architecture), Architecture("", ""))
         defaults, score_kind = {}, given.score_kind
@@ -73,7 +75,8 @@ def resolve(
         "loss": loss,
         "label_smoothing": default_smoothing(loss, score_kind),
         "learning_rate": row.learning_rate if recipe.schedule == "cosine" else row.learning_rate / 2,
-        "muon": row.muon,
+        "hard_margin": row.hard_margin if loss == "cross_entropy" else None,
+        "muon": row.muon and given is None and not recipe.backbone,  # it is measured on new weights alone
         "freeze": False,
     }
     unset = {name: value for name, value in defaults.items() if vars(recipe)[name] is None}

@@ -44,9 +44,9 @@ def parse(text: str, path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} was written by a newer keras-capsules. Upgrade to use it.")
     if table.pop("versions", None) is not None and version == 1:  # a record of what made the run
         table = migrations.recipe_settings(table)
-    if version == 1 and not table.keys() & {"model", "from", "from_model", "from-model"}:
-        table["model"] = "dl_capsnet"  # the default in that format
     settings = {"from_model" if key == "from" else key.replace("-", "_"): value for key, value in table.items()}
+    if version == 1:
+        settings = migrations.former_defaults(settings) | settings
     for key in PATHS:
         if isinstance(value := settings.get(key), str) and value:
             value = (

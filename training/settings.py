@@ -20,7 +20,7 @@ PROTOCOLS = ("none", "affine", "overlap", "rotation", "few_shot")
 MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
 # What shapes an architecture, and so what a fine-tuned model brings with it.
 ARCHITECTURE_SETTINGS = tuple(dict.fromkeys(key for row in ARCHITECTURES.values() for key in row.settings))
-INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "backbone_revision", "image_size")
+INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "backbone_revision", "train_blocks", "image_size")
 
 GROUPS = ("data", "model", "training", "augmentation")
 SPLITTING = (
@@ -82,7 +82,9 @@ def _numbers(value: Any) -> Any:
 
 
 def parse_size(name: str, value: Any) -> tuple[int, ...]:
-    return tuple(_whole(1, 4096)(name, size) for size in checks.sizes(name, _numbers(value)))
+    sizes = _numbers(value)
+    is_volume = name == "image_size" and isinstance(sizes, (list, tuple)) and len(sizes) == 3
+    return tuple(_whole(1, 4096)(name, size) for size in checks.sizes(name, sizes, 3 if is_volume else 2))
 
 
 def _epochs(name: str, value: Any) -> tuple[int, int]:
@@ -136,14 +138,16 @@ class Recipe:
         _anything,
         str,
         "data",
-        "a folder, CSV, Parquet, .npz, .npy, .mat, .zip, IDX files, a TensorFlow Datasets name, or 'sample'",
+        "a folder (also of DICOM or NIfTI files), CSV, Parquet, .npz, .npy, .mat, .zip, IDX, .ts or UCR files, a "
+        "TensorFlow Datasets name, or 'sample'",
     )
     image_size: Any = _setting(
         None,
         parse_size,
         str,
         "data",
-        "SIZE or HEIGHTxWIDTH; by default about 224x224 for a pretrained body, else the images' own, up to 64x64",
+        "SIZE, HEIGHTxWIDTH, or DEPTHxHEIGHTxWIDTH for volumes; by default about 224x224 for a pretrained body, else "
+        "the images' own, up to 64x64",
     )
     prepare: str = _setting(
         "stretch",
@@ -176,7 +180,11 @@ class Recipe:
     )
     images: str | None = _setting(None, _text, str, "data", "the folder of the CSV's images, if not beside or below it")
     reading: str | None = _setting(
-        None, _text, str, "data", "how to interpret ambiguous data; the error message lists the choices"
+        None,
+        _text,
+        str,
+        "data",
+        "how to read ambiguous data, such as signals, images or volumes; the error message lists the choices",
     )
     skip_unreadable: bool = _setting(False, _switch, bool, "data", "skip unreadable images, and list them")
     test_fraction: float = _setting(
@@ -223,6 +231,13 @@ class Recipe:
         "the capsules' nonlinearity: standard, exponential, none, or your own; by default the architecture's",
     )
     num_features: int = _setting(8, _whole(1), int, "model", "the number of feature capsules in feature_capsnet")
+    centre_capsules: bool | None = _setting(
+        None,
+        _switch,
+        bool,
+        "model",
+        "standardize feature_capsnet's primary capsules; by default for images larger than 32x32",
+    )
     angle_weight: float = _setting(
         1.0, _real(0, 1000), float, "model", "factor on rot_capsnet's loss for angles; 0 if the images have no upright"
     )
@@ -251,6 +266,9 @@ class Recipe:
     backbone_revision: str | None = _setting(None, _text, str, "model", "its commit on the hub; by default the latest")
     freeze: bool | None = _setting(
         None, _switch, bool, "model", "do not train the weights that come from --from or --backbone"
+    )
+    train_blocks: int | None = _setting(
+        None, _whole(0, 100), int, "model", "train only so many of a transformer backbone's last blocks; auto decides"
     )
     ensemble: int = _setting(1, _whole(1, 100), int, "model", "train this many members, with consecutive seeds")
     ensemble_softmax: bool = _setting(
@@ -302,6 +320,13 @@ class Recipe:
         float,
         "training",
         "label smoothing for cross_entropy; by default 0.1 for class capsules, else 0",
+    )
+    hard_margin: float | None = _setting(
+        None,
+        _real(0, 1),
+        float,
+        "training",
+        "what cross_entropy subtracts from the true class's length in the hard phase; by default 0.2",
     )
     weight_averaging: float = _setting(
         0.0, _real(0, 0.99999), float, "training", "score and save a moving average of the weights, with this momentum"

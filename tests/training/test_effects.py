@@ -102,11 +102,9 @@ def test_default_values_are_always_accepted(tmp_path):
         hard_train(start, X, Y, verbose=False, **defaults | {"epochs": 1})
 
 
-def test_what_would_mislead_is_refused(tmp_path):
+def test_what_would_mislead_is_refused():
     with pytest.raises(ValueError, match="the model cannot be cnn"):
         kc.training.train(data=(X, Y), backbone="ResNet50", **QUICK)
-    with pytest.raises(ValueError, match="from_model cannot be set"):
-        kc.training.compare(["cnn"], data=(X, Y), from_model="capsnet_small_mnist", out_dir=tmp_path)
 
 
 def test_in_compare_one_affected_model_is_enough_and_a_changed_builder_is_noticed(tmp_path):
