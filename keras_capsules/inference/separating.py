@@ -1,0 +1,30 @@
+"""The drawings that `predict` saves of each picture's objects."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_capsules.inference.pictures import PictureFolder
+from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.preprocessing.preprocessor import Preprocessor
+
+LONGEST_LABEL = 40  # characters of it in a file's name
+
+
+def save_objects(
+    model: keras.Model, batch: np.ndarray, paths: Sequence[str | None], folder: PictureFolder
+) -> list[list[str]]:
+    """Saves the two objects of each input under its file's name and their labels, and returns those labels."""
+    if not isinstance(model, CapsuleModel):
+        raise ValueError(f"Only a CapsuleModel draws objects apart, and {model.name!r} is none.")
+    classes, drawings = model.separate(batch)
+    names = model.spec.labels
+    labels = [[names[index] for index in indices] for indices in classes]
+    for path, of_picture, pictures in zip(paths, labels, Preprocessor.of(model).picture(drawings)):
+        for label, picture in zip(of_picture, pictures):
+            in_name = re.sub(r"[^\w-]", "_", label)[:LONGEST_LABEL]
+            folder.save(picture, f"{Path(path or 'picture').stem}-{in_name}.png")
+    return labels
