@@ -37,8 +37,8 @@ def opened(recipe: Recipe, start: keras.Model | None) -> Iterator[loading.OpenSo
         yield None
         return
     options = {key: value for key, value in _options(recipe, False).items() if key not in ("image_size", "prepare")}
-    with loading.opened("training", recipe.data, start, **options) as found:
-        yield found
+    with loading.opened("training", recipe.data, start, **options) as source:
+        yield source
 
 
 def load(

@@ -19,9 +19,12 @@ def _text(summary: Mapping[str, Any]) -> str:
     low, high = summary["value_range"]
     facts = [
         ["Reading", summary["reading"]],
-        ["Classes", f"{len(summary['class_names']):,}" + ", several for an image" * summary["multi_label"]],
+        ["Classes", f"{len(summary['class_names']):,}" + ", several for an input" * summary["multi_label"]],
         ["Shapes", some([f"{_shape(entry['shape'])} ({entry['count']:,})" for entry in summary["shapes"]])],
-        ["Model input", f"{_shape(summary['input_shape'])}, values from {low:g} to {high:g}"],
+        [
+            "Model input",
+            f"{summary['input_kind']}s of {_shape(summary['input_shape'])}, values from {low:g} to {high:g}",
+        ],
     ]
     if summary["levels"]:
         facts.append(["Deep images", "black is {:g}, white is {:g}".format(*summary["levels"])])

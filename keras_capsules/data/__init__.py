@@ -1,4 +1,4 @@
-"""Labelled images, from wherever people keep them."""
+"""Labelled images, signals and volumes, from wherever people keep them."""
 
 from keras_capsules.data.loading import load
 from keras_capsules.data.splits import Data, Split

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -21,29 +22,45 @@ from keras_capsules.preprocessing.decoding import (
     UnreadableImage,
     decode,
     deep_values,
+    is_volume,
     shape_of,
     to_pixels,
 )
 from keras_capsules.preprocessing.preprocessor import CROPS, Preprocessor, fitting_size
+from keras_capsules.preprocessing.scans import Scan, Slices
 from keras_capsules.spec import Preprocessing
 
 SAMPLE_SIZE = 200  # pictures from which size and colour are inferred
+VOLUMES_SAMPLED = 9
 CROPPED_SIDE = 32
 
 
-def _sample(part: Part) -> Iterator[tuple[tuple[int, int], bool]]:
-    """The size of some pictures, and whether they have colour."""
+def _sample(part: Part) -> Iterator[tuple[int, ...]]:
+    """The shapes of some inputs. A picture has one channel unless it shows colour."""
     if isinstance(part.pictures, Stream) and part.pictures.catalogue:
         pictures: Iterator[Source] = itertools.islice(part.pictures, SAMPLE_SIZE)
     else:
+        has_volumes = part.files and is_volume(part.files[0]) or isinstance(next(iter(part.files), ""), Slices)
         chosen = np.zeros(len(part.pictures), bool)
-        chosen[spread(part.pictures, SAMPLE_SIZE)] = True
+        chosen[spread(part.pictures, VOLUMES_SAMPLED if has_volumes else SAMPLE_SIZE)] = True
         pictures = itertools.compress(part.pictures, chosen)
-    for picture in pictures:
+    for source in pictures:
         with contextlib.suppress(UnreadableImage):  # named when all are read
-            pixels = to_pixels(decode(picture, min_side=512))
+            if isinstance(picture := decode(source, min_side=512), Scan):
+                yield picture.shape
+                continue
+            pixels = to_pixels(picture)
             grid = np.ix_(*(((np.arange(32) + 0.5) * side / 32).astype(int) for side in pixels.shape[:2]))
-            yield (pixels.shape[0], pixels.shape[1]), bool(np.ptp(pixels[grid], axis=-1).max() > 8)
+            yield *pixels.shape[:2], 3 if np.ptp(pixels[grid], axis=-1).max() > 8 else 1
+
+
+def _commonest(shapes: Sequence[tuple[int, ...]], request: Request) -> list[tuple[int, ...]]:
+    """Those of the kind that most are of: pictures, volumes, or images with so many bands."""
+    if request.kind == "volume" and not (shapes := [shape for shape in shapes if len(shape) == 4]):
+        raise ValueError("The files make no volumes. Give the slices of each a folder or a DICOM series of their own.")
+    kinds = [(len(shape), 1 if shape[-1] == 3 else shape[-1]) for shape in shapes]
+    commonest = statistics.mode(kinds)
+    return [shape for shape, kind in zip(shapes, kinds) if kind == commonest]
 
 
 def _value_range(images: np.ndarray) -> tuple[float, float]:
@@ -82,10 +99,8 @@ def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
             return Preprocessor(inputs.shape[1:], value_range)
         sizes, channels = [inputs.shape[1:-1]], inputs.shape[-1]
     else:
-        sample = list(_sample(parts[0]))
-        if not sample:
-            decode(next(iter(inputs)))
-        sizes, channels = [size for size, _ in sample], 3 if any(colour for _, colour in sample) else 1
+        sample = _commonest(list(_sample(parts[0])) or [shape_of(decode(next(iter(inputs))))], request)
+        sizes, channels = [shape[:-1] for shape in sample], max(shape[-1] for shape in sample)
     rank = len(sizes[0])
     asked = asked_size(request, rank)
     if request.get("prepare") in CROPS and channels in (1, 3) and rank == 2:  # grey, and filled by its subject
@@ -95,7 +110,8 @@ def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
         kind, axes = ("images", "height x width") if rank == 2 else ("volumes", "depth x height x width")
         hint = " --image-size chooses another size." if asked is None else ""
         request.notes.append(f"The {kind} are scaled to {'x'.join(map(str, size))} ({axes}).{hint}")
-    is_deep = value_range[1] > 255  # deep files are then read on the arrays' scale
+    is_scan = isinstance(inputs, np.ndarray) and (rank == 3 or channels not in (1, 3))
+    is_deep = is_scan or value_range[1] > 255  # deep files are then read on the arrays' scale
     return Preprocessor((*size, channels), value_range, Preprocessing(value_range if is_deep else None))
 
 
@@ -104,8 +120,10 @@ def fits(images: np.ndarray, shape: tuple[int | None, ...]) -> bool:
     return len(given) == len(shape) and all(n in (None, m) for n, m in zip(shape, given))
 
 
-def _resized(images: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
+def fitted(images: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
     """Arrays keep their values; only their size and a grey or RGB channel axis are adapted."""
+    if preprocessor.kind == "signal":
+        return signals.fitted(images, preprocessor.shape, preprocessor.preprocessing)
     if fits(images, shape := preprocessor.shape):
         return images[..., None] if images.ndim == len(shape) else images
     channels = {images.shape[-1], shape[-1]}
@@ -169,10 +187,10 @@ class Reader:
     def _from_arrays(self, images: np.ndarray) -> np.ndarray | PixelFile:
         if self.preprocessor.kind == "signal":
             self.shapes.update((steps, images.shape[2]) for steps in signals.lengths(images).tolist())
-            return signals.fitted(images, self.preprocessor.shape, self.preprocessor.preprocessing)
-        self.shapes[images.shape[1:]] += len(images)
+        else:
+            self.shapes[images.shape[1:]] += len(images)
         if not (self.preprocessor.crops_all or self.preprocessor.preprocessing.steps):
-            return _resized(images, self.preprocessor)
+            return fitted(images, self.preprocessor)
         Preprocessor(images.shape[1:]).check_takes_pictures()
         preprocessor = self.preprocessor.with_steps(levels=_value_range(images))
         return PixelFile(map(preprocessor.fitted, progress(images, "Preprocessing images")), self.preprocessor)

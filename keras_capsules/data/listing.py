@@ -3,9 +3,10 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from keras_capsules._utils.types import PathLike
+from keras_capsules.preprocessing import dicom
 from keras_capsules.preprocessing.decoding import SUFFIXES
 
 OUTPUT_MARK = ".keras-capsules"  # in a folder of pictures that we wrote
@@ -28,6 +29,21 @@ def is_clutter(name: str) -> bool:
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not is_clutter(os.path.basename(name))
+
+
+def is_image_file(path: str) -> bool:
+    """`is_image` for a file that is there, which may be a DICOM file without a suffix."""
+    return is_image(path) or dicom.is_dicom(path)
+
+
+def images_among(folder: PathLike, names: Iterable[str]) -> list[str]:
+    """The paths of those of a folder's files that are images."""
+    return [path for name in names if is_image_file(path := os.path.join(folder, name))]
+
+
+def stem(path: str) -> str:
+    """Without its suffix, which may be `.nii.gz`."""
+    return os.path.splitext(re.sub(r"(?i)(?<=\.nii)\.gz$", "", path))[0]
 
 
 def _is_output(folder: str) -> bool:
@@ -62,4 +78,4 @@ def find_files(folder: PathLike) -> Iterator[str]:
 
 def find_images(folder: PathLike) -> Iterator[str]:
     """The image files in and below `folder`, in a fixed order."""
-    return filter(is_image, find_files(folder))
+    return filter(is_image_file, find_files(folder))

@@ -57,7 +57,7 @@ def _unpacked(source: Any, request: Request) -> Iterator[tuple[Any, Callable[[st
 def _find(source: Any, request: Request) -> RawData:
     if isinstance(source, (tuple, list)):
         if len(source) != 2:
-            raise ValueError(f"Arrays are given as (images, labels), but there are {len(source)} items.")
+            raise ValueError(f"Arrays are given as (inputs, labels), but there are {len(source)} items.")
         return arrays.read(source[0], source[1], request)
     if not str(source):
         raise ValueError("The data source is empty. Give a folder, a file or a TensorFlow Datasets name.")
@@ -137,16 +137,16 @@ def load(
     reading: str | None = None,
     prepare: str = "stretch",
 ) -> Data:
-    """Reads labelled images. Files are decoded once, into a temporary file, so any number fits in memory.
+    """Reads labelled images, signals or volumes. Image files are decoded once, into a temporary file.
 
     Args:
-        source: A folder of class folders, a CSV, Parquet, `.npz`, `.npy`, `.mat` or IDX files or their folder, a
-            `.zip` of any of these, a TensorFlow Datasets name, `"sample"` for the Fashion-MNIST sample in the
-            package, or arrays `(x, y)`.
-        model: Prepare the images for this model and number the classes as it does. Without one, size and
-            channels are inferred, and larger images are scaled down to the pixels of 64x64.
-        image_size: A size or `(height, width)` in place of the inferred one. With a model, its own size, to
-            which arrays of another are then resized.
+        source: A folder of class folders, a CSV, UCR, `.ts`, Parquet, `.npz`, `.npy`, `.mat` or IDX files or their
+            folder, a `.zip` of any of these, a TensorFlow Datasets name, `"sample"` for the Fashion-MNIST sample in
+            the package, or arrays `(x, y)`, where `x` may be a list of recordings of any lengths.
+        model: Prepare the inputs for this model and number the classes as it does. Without one, size and
+            channels are inferred, and larger images are scaled down to the pixels of 64x64, volumes to 64x64x64.
+        image_size: A size, `(height, width)` or `(depth, height, width)` in place of the inferred one. With a model,
+            its own size, to which arrays of another are then resized.
         class_names: New names: a mapping from the source's names, a list in their sorted order, or the text
             or file that `--class-names` takes.
         file_column: The CSV's column of file names.
@@ -157,7 +157,8 @@ def load(
         label_separator: What separates several labels in one cell; by default `|`.
         images: The folder of the CSV's images, if they are not beside or below it.
         skip_unreadable: Name unreadable images and go on without them, instead of stopping.
-        reading: Which way to read a source that has several; the error for such a source lists them.
+        reading: Which way to read a source that has several, such as `"signals"` or `"volumes"`; the error for
+            such a source lists them.
         prepare: For a new model: `"stretch"` or `"pad"` each picture to its size, or crop it to its one `"character"`,
             without specks and lines, or to its `"object"` on a plain backdrop. A trained model brings its own way.
     """
@@ -263,5 +264,5 @@ def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -
     if isinstance(source, OpenSource):
         source.request.settings |= _settings({name: options.get(name) for name in ("image_size", "prepare")})
         return source.decoded(model)
-    with opened(purpose, source, model, **options) as found:
-        return found.decoded(model)
+    with opened(purpose, source, model, **options) as open_source:
+        return open_source.decoded(model)

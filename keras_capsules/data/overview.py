@@ -13,8 +13,9 @@ from keras_capsules.data.sources.raw_data import Part, Stream
 from keras_capsules.data.sources.readings import Request
 from keras_capsules.data.splits import spread
 from keras_capsules.preprocessing import affine
-from keras_capsules.preprocessing.decoding import UnreadableImage, decode, shape_of
+from keras_capsules.preprocessing.decoding import Source, UnreadableImage, decode, shape_of
 from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.preprocessing.scans import Scan
 from keras_capsules.spec import InputKind, input_kind_of
 
 SAMPLE_SIZE = 48
@@ -38,7 +39,7 @@ class Overview:
         return input_kind_of(self.input_shape) if self.input_shape else "image"
 
 
-def _sample(part: Part) -> Iterator[object]:
+def _sample(part: Part) -> Iterator[Source]:
     if isinstance(part.pictures, Stream) and part.pictures.catalogue:
         return itertools.islice(part.pictures, SAMPLE_SIZE)
     return itertools.compress(part.pictures, np.isin(np.arange(len(part.labels)), spread(part.labels, SAMPLE_SIZE)))
@@ -53,14 +54,24 @@ def _shows_strokes(views: np.ndarray) -> bool:
     return bool(np.mean(is_thin & (paper.mean(axis=(1, 2)) > 0.55)) > 0.75)
 
 
+def _may_be_no_pictures(part: Part) -> bool:
+    if isinstance(part.pictures, np.ndarray):
+        return part.pictures.shape[3:] not in ((1,), (3,))
+    for source in itertools.islice(_sample(part), 3):
+        with contextlib.suppress(UnreadableImage):
+            if isinstance(decode(source, min_side=1), Scan):
+                return True
+    return False
+
+
 def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
     part, counts = parts[0], labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
-    if isinstance(part.pictures, np.ndarray) and part.pictures.shape[3:] not in ((1,), (3,)):
-        return Overview(counts, input_shape=inputs.inferred(parts, request.trial()).shape)
+    if _may_be_no_pictures(part) and not (preprocessor := inputs.inferred(parts, request.trial())).takes_pictures:
+        return Overview(counts, input_shape=preprocessor.shape)
     sizes, views, digests = [], [], []
     for source in _sample(part):
         with contextlib.suppress(UnreadableImage):  # named when all are read
-            picture = decode(source, min_side=fingerprints.JPEG_SIDE)  # type: ignore[arg-type]
+            picture = _VIEW.decoded(source)
             sizes.append(shape_of(picture)[:2])
             views.append(_VIEW.fitted(picture))
             digests.append(fingerprints.of_picture(picture)["digest"])

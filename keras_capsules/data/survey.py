@@ -9,7 +9,7 @@ from keras_capsules._utils.tables import printable
 from keras_capsules.data.splits import Data, Split
 from keras_capsules.data.splitting import NothingToTrainOn, Rules, make_splits
 
-RARE = 1 / 5  # a class with a smaller share of the largest one's images is rare
+RARE = 1 / 5  # a class with a smaller share of the largest one's inputs is rare
 
 
 def _counts(split: Split, classes: int) -> np.ndarray:
@@ -27,15 +27,15 @@ def cautions(data: Data, balanced: bool = False) -> list[str]:
         rare := [f"{names[i]} ({counts[i]:,})" for i in order if 0 < counts[i] < RARE * counts[order[-1]]]
     ):
         texts.append(
-            f"Some classes are rare in training: {some(rare)}, against {counts[order[-1]]:,} images of "
+            f"Some classes are rare in training: {some(rare)}, against {counts[order[-1]]:,} inputs of "
             f"{names[order[-1]]}. train weights them up; with --model, give --class-weight balanced "
             "--monitor balanced_accuracy."
         )
     if absent := [names[i] for i in order if not counts[i]]:
-        texts.append(f"The training split has no images of {some(absent)}, so these classes are not learned.")
+        texts.append(f"The training split has no inputs of {some(absent)}, so these classes are not learned.")
     for name, split in others.items():
-        if len(split) > 1 and data.num_classes > 1 and np.count_nonzero(own := _counts(split, data.num_classes)) == 1:
-            texts.append(f"All {name} images have the class {names[own.argmax()]}. Are their labels placeholders?")
+        if len(split) > 1 and data.num_classes > 1 and np.count_nonzero(sizes := _counts(split, data.num_classes)) == 1:
+            texts.append(f"All {name} inputs have the class {names[sizes.argmax()]}. Are their labels placeholders?")
     return [printable(text) for text in texts]
 
 
@@ -62,6 +62,7 @@ def summary(data: Data) -> dict[str, Any]:
             name: {"count": len(split), "per_class": dict(zip(names, _counts(split, len(names)).tolist()))}
             for name, split in data.splits.items()
         },
+        "input_kind": data.input_kind,
         "input_shape": list(data.input_shape),
         "value_range": list(data.value_range),
         "levels": data.preparation.get("levels"),

@@ -1,25 +1,23 @@
-"""Decoding image files."""
+"""Decoding the files of images and volumes."""
 
 import contextlib
 import os
 import warnings
+from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
 from keras_capsules._utils.types import PathLike
-from keras_capsules.preprocessing import deep_files, levels, transparency
+from keras_capsules.preprocessing import deep_files, dicom, levels, nifti, scans, transparency
 
 Source = PathLike | IO[bytes] | Image.Image | np.ndarray
-Decoded = Image.Image | np.ndarray  # 8-bit grey or RGB; or deep values `(height, width, channels)`, perhaps with alpha
+# 8-bit grey or RGB; or deep values `(height, width, channels)`, perhaps with alpha; or a `Scan`
+Decoded = Image.Image | np.ndarray
 
-MAX_PIXELS = 128_000_000
-
-_DICOM = "DICOM is not read. Convert it to PNG first, for example with pydicom or dcmj2pnm +on"
 _HEIC = "HEIC is not read. Convert it to JPEG or PNG first, for example with heif-convert or pillow-heif"
-_PAGES = "it is a TIFF of several pages, and an input is one image. Save each page as a file of its own"
-_HINTS = {".dcm": _DICOM, ".dicom": _DICOM, ".heic": _HEIC, ".heif": _HEIC}
+_HINTS = {".heic": _HEIC, ".heif": _HEIC}
 # Films, and what Pillow only identifies or hands to another program. IPTC can wrap any of them.
 _NOT_DECODED = ("BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 _FORMAT_OF = {".spi": "SPIDER", ".mpo": "JPEG"} | {
@@ -29,7 +27,7 @@ _FORMAT_OF = {".spi": "SPIDER", ".mpo": "JPEG"} | {
 }
 # A format without a signature would take other files for its own, so it needs its suffix.
 _SIGNED = [name for name, (_, signature) in Image.OPEN.items() if signature and name not in _NOT_DECODED]
-SUFFIXES = (*_FORMAT_OF, *_HINTS)
+SUFFIXES = (*_FORMAT_OF, *_HINTS, *dicom.SUFFIXES, *nifti.SUFFIXES)
 
 _FULL_SIZE = "full_size"
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
@@ -40,7 +38,9 @@ class UnreadableImage(ValueError):
 
 
 def deep_values(picture: Decoded) -> np.ndarray | None:
-    """The grey or RGB values of a picture that has more than 8 bits, or else None."""
+    """The grey or RGB values of a picture that has more than 8 bits, all those of a scan, or else None."""
+    if isinstance(picture, scans.Scan):
+        return np.asarray(picture)
     return picture[..., : 1 if picture.shape[2] < 3 else 3] if isinstance(picture, np.ndarray) else None
 
 
@@ -48,6 +48,8 @@ def to_pixels(picture: Decoded, scale: levels.Levels | None = None) -> np.ndarra
     """Grey or RGB `(height, width, channels)` from 0 to 255: uint8, or float32 if 8 bits would lose something."""
     if (values := deep_values(picture)) is None:
         return np.atleast_3d(np.asarray(picture))
+    if isinstance(picture, scans.Scan):
+        return levels.scaled(values, scale)
     pixels, rest = levels.scaled(values, scale), np.asarray(picture)[..., values.shape[2] :]
     if rest.size:
         alpha = levels.scaled(rest, None) / 255
@@ -66,6 +68,8 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def _from_array(array: np.ndarray) -> Decoded:
+    if isinstance(array, scans.Scan):
+        return array
     if array.dtype.kind not in "buif" or not array.size or array.ndim < 2 or array.shape[2:] not in _CHANNELS:
         raise ValueError(
             "A picture must be an array of numbers with the shape (height, width) or (height, width, channels), "
@@ -89,15 +93,14 @@ def _from_image(image: Image.Image, min_side: int | None = None) -> Decoded:
     return result
 
 
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-
-
 def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
     file.seek(0)
-    head = file.read(132)
-    page = deep_files.read_tiff(file, MAX_PIXELS) if head.startswith(deep_files.TIFF_SIGNATURES) else 0
+    head = file.read(dicom.HEAD_BYTES)
+    is_misnamed = suffix not in dicom.SUFFIXES or head.startswith((b"\x89PNG", b"\xff\xd8\xff"))
+    if dicom.has_signature(head) or head and not is_misnamed:
+        file.seek(0)
+        return _from_array(dicom.read([file]))
+    page = deep_files.read_tiff(file) if head.startswith(deep_files.TIFF_SIGNATURES) else 0
     if isinstance(page, np.ndarray):
         return page
     try:
@@ -106,14 +109,12 @@ def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
         raise UnreadableImage(_hint(head, suffix)) from None
     if page:
         image.seek(page)
-    _check_size(image)
+    scans.check_size(image.size)
     values = deep_files.read_colour(image, file)
     return _from_image(image, min_side) if values is None else values
 
 
 def _hint(head: bytes, suffix: str) -> str:
-    if head[128:] == b"DICM":
-        return _DICOM
     if head[4:11] in (b"ftyphei", b"ftypmif"):
         return _HEIC
     unknown = "it is not a PNG, JPEG, TIFF or other still image that Pillow decodes" if head else "the file is empty"
@@ -127,39 +128,59 @@ def _file_of(image: Image.Image) -> str | None:
     return None if getattr(image, "is_animated", False) else os.fsdecode(image.filename)
 
 
+def _from_slices(files: Sequence[str]) -> np.ndarray:
+    if dicom.is_dicom(files[0]):
+        return dicom.read(files)
+    scans.check_size(shape_of(decode(files[0]))[:2], len(files))
+    return scans.from_slices(scans.stacked([np.atleast_3d(np.asarray(decode(file))) for file in files]))
+
+
 def _read(source: PathLike | IO[bytes] | Image.Image, name: str, min_side: int | None) -> Decoded:
     try:
         with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.filterwarnings("ignore", module="PIL")  # of its own size limit, and of odd metadata
             if isinstance(source, Image.Image):
-                _check_size(source)
+                scans.check_size(source.size)
                 return _from_image(source)
+            if isinstance(source, scans.Slices):
+                return _from_slices(source.files)
+            if name.lower().endswith(nifti.SUFFIXES):
+                return nifti.read(name)
             file = stack.enter_context(open(source, "rb")) if isinstance(source, (str, os.PathLike)) else source
             return _from_file(file, os.path.splitext(name)[1].lower(), min_side)
     except MemoryError as error:
         raise MemoryError(f"There is not enough memory to decode {name}.") from error
     except Image.DecompressionBombError:
-        reason = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down first"
-    except deep_files.SeveralPages:
-        reason = _PAGES
-    except UnreadableImage as error:
-        reason = str(error)
+        reason = f"it has more than the limit of {scans.MAX_PIXELS // 10**6} megapixels. Scale it down first"
+    except (UnreadableImage, scans.Unsupported) as error:
+        reason = str(error).rstrip(".")
     except Exception as error:  # each decoder fails in its own way
         reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
     raise UnreadableImage(f"Cannot read {name}: {reason}.")
 
 
+def name_of(source: Source) -> str:
+    name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
+    return name or "a picture in memory"
+
+
 def decode(source: Source, min_side: int | None = None) -> Decoded:
     """The upright picture in a file, a Pillow image or an array. A large JPEG may come smaller, down to `min_side`."""
     source = _file_of(source) or source if isinstance(source, Image.Image) else source
-    name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
-    name = name or "a picture in memory"
+    name = name_of(source)
     picture = _from_array(source) if isinstance(source, np.ndarray) else _read(source, name, min_side)
     if isinstance(picture, np.ndarray) and not np.isfinite(picture).all():
         raise UnreadableImage(
             f"Cannot read {name}: it has NaN or infinite pixels. Replace them, for example with np.nan_to_num."
         )
     return picture
+
+
+def is_volume(path: str) -> bool:
+    """Whether a file is a whole volume, and so no slice of one."""
+    with contextlib.suppress(UnreadableImage):
+        return path.lower().endswith(nifti.SUFFIXES) or len(shape_of(decode(path, min_side=1))) == 4
+    return True  # it is named on its own when it is read
 
 
 def shape_of(picture: Decoded) -> tuple[int, ...]:

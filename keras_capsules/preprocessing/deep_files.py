@@ -1,17 +1,14 @@
-"""What Pillow cannot tell or read: colour of more than 8 bits, and which of a TIFF's images are pages."""
+"""What Pillow cannot tell or read: colour of more than 8 bits, and a TIFF's bands, pages and long numbers."""
 
-import itertools
-from typing import IO
+import math
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, ImageFile
+
+from keras_capsules.preprocessing import scans
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-MAX_PREVIEWS = 64
-
-
-class SeveralPages(Exception):
-    """A TIFF holds a document or a stack."""
 
 
 def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
@@ -26,30 +23,64 @@ def _is_preview(size: tuple[int, int], full: tuple[int, int]) -> bool:
     return max(down, across) <= 0.25 or down < 0.6 and abs(down - across) <= 2 / min(full)
 
 
-def read_tiff(file: IO[bytes], max_pixels: int) -> np.ndarray | int:
-    """The upright values of a TIFF's one page if it has several deep channels, or else that page's index."""
+def _stack(series: Any, pages: list[Any]) -> np.ndarray:
+    """Several pages as a volume, or as bands where the file calls them channels."""
+    main, is_described = pages[0], series.size >= len(pages) * pages[0].size
+    size = (main.imagelength, main.imagewidth)
+    scans.check_size(size, max(series.size, len(pages) * main.size) // math.prod(size))
+    values = (
+        series.asarray(maxworkers=1) if is_described else scans.stacked([np.atleast_3d(p.asarray()) for p in pages])
+    )
+    axes = series.axes if is_described else "I" + main.axes.ljust(3, "S")
+    if axes == "QYX" and values.shape[0] == values.shape[1] != values.shape[2]:
+        axes = "YXC"  # tifffile makes a page of each row of an array (height, width, bands)
+    values = ~values if main.photometric == 0 and values.dtype.kind in "bu" else values  # white is zero
+    depth = [axes.index("Z")] if "Z" in axes else [i for i, axis in enumerate(axes) if axis not in "YXCS"][:1]
+    values = np.moveaxis(values, spatial := [*depth, axes.index("Y"), axes.index("X")], range(len(spatial)))
+    values = values * np.uint8(255) if values.dtype == bool else values
+    return scans.from_slices(values.reshape(*(1, *values.shape[: len(spatial)])[-3:], -1))
+
+
+def _page(page: Any) -> np.ndarray | None:
+    """The upright values of a page, unless Pillow reads them whole."""
+    import tifffile
+
+    colours = {tifffile.PHOTOMETRIC.MINISBLACK: 1, tifffile.PHOTOMETRIC.RGB: 3}.get(page.photometric)
+    has_alpha = page.samplesperpixel - 1 == colours and any(page.extrasamples)
+    has_bands = page.samplesperpixel != colours and not has_alpha
+    is_deep = page.bitspersample > (8 if page.samplesperpixel > 1 else 16) or page.sampleformat != 1
+    if not colours or not (has_bands or is_deep):
+        return None
+    scans.check_size((page.imagelength, page.imagewidth), page.samplesperpixel)
+    values = page.asarray(maxworkers=1)
+    if values.dtype.kind == "c":
+        raise scans.Unsupported("it holds complex numbers. Save their magnitudes")
+    values = np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values[..., None]
+    values = _upright(values, page.tags.valueof("Orientation", 1))
+    values = scans.from_slices(values[None]) if has_bands else values
+    if isinstance(values, scans.Scan):
+        values.starts_with_rgb = colours == 3
+    return values
+
+
+def read_tiff(file: IO[bytes]) -> np.ndarray | int:
+    """A TIFF's values, or the index of its one page if Pillow is to read that."""
     import tifffile
 
     with tifffile.TiffFile(file, offset=0) as tiff:
-        pages = [page.aspage() for page in itertools.islice(tiff.pages, MAX_PREVIEWS + 1)]
+        pages = [page.aspage() for page in tiff.pages]
         sizes = [(page.imagelength, page.imagewidth) for page in pages]
         index = int(np.prod(sizes, axis=1, dtype=float).argmax())
-        main = pages[index]
-        if main.imagedepth > 1 or any(
-            not (page is main or page.is_reduced or page.is_mask or _is_preview(size, sizes[index]))
+        full = [
+            page
             for page, size in zip(pages, sizes)
-        ):
-            raise SeveralPages
-        is_rgb = main.photometric == tifffile.PHOTOMETRIC.RGB and main.samplesperpixel in (3, 4)
-        is_grey = main.photometric == tifffile.PHOTOMETRIC.MINISBLACK and main.samplesperpixel == 2
-        if not (main.bitspersample in range(9, 65) and (is_rgb or is_grey and any(main.extrasamples))):
-            return index
-        if main.imagelength * main.imagewidth > max_pixels:
-            raise Image.DecompressionBombError
-        values = np.moveaxis(main.asarray(maxworkers=1), main.axes.index("S"), -1)
-        if main.extrasamples == (tifffile.EXTRASAMPLE.UNSPECIFIED,):  # the fourth channel is no alpha
-            values = values[..., :-1]
-        return _upright(values, main.tags.valueof("Orientation", 1))
+            if page is pages[index] or not (page.is_reduced or page.is_mask or _is_preview(size, sizes[index]))
+        ]
+        if len({page.shape for page in full}) > 1:
+            raise scans.Unsupported("it is a TIFF of several pages that differ in size. Save each as a file of its own")
+        if len(full) > 1 or full[0].imagedepth > 1 or tiff.is_imagej and tiff.series[0].size > full[0].size:
+            return _stack(tiff.series[0], full)
+        return index if (values := _page(full[0])) is None else values
 
 
 def read_colour(image: ImageFile.ImageFile, file: IO[bytes]) -> np.ndarray | None:

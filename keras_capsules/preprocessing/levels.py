@@ -34,4 +34,5 @@ def of_set(pictures: Sequence[Levels], floats: bool) -> Levels:
 def scaled(values: np.ndarray, levels: Levels | None) -> np.ndarray:
     """Deep values as float32 from 0 to 255. Without `levels`, the picture is a set of its own."""
     black, white = levels or of_set([extremes(values)], values.dtype.kind == "f")
-    return np.clip((values - np.float32(black)) * np.float32(255 / (white - black)), 0, 255).astype("float32")
+    pixels = (values - np.float32(black)) * np.float32(255 / (white - black))
+    return np.clip(pixels, 0, 255, out=pixels).astype("float32", copy=False)

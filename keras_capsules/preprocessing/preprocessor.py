@@ -15,8 +15,18 @@ from keras_capsules._kernels import graphs
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Tensor
 from keras_capsules.preprocessing import glyphs, resizing
-from keras_capsules.preprocessing.decoding import Decoded, Source, decode, deep_values, to_pixels
+from keras_capsules.preprocessing.decoding import (
+    Decoded,
+    Source,
+    UnreadableImage,
+    decode,
+    deep_values,
+    name_of,
+    shape_of,
+    to_pixels,
+)
 from keras_capsules.preprocessing.levels import extremes
+from keras_capsules.preprocessing.scans import Scan
 from keras_capsules.preprocessing.table import STEPS
 from keras_capsules.spec import Crop, InputKind, ModelSpec, Preprocessing, Step, input_kind_of, spec_of
 
@@ -86,14 +96,24 @@ class Preprocessor:
 
     def check_takes_pictures(self) -> None:
         if not self.takes_pictures:
-            raise ValueError(
-                f"Image files are grey or RGB, but the model's input has the shape {self.shape}. Give it arrays."
-            )
+            raise ValueError(f"This needs a model of grey or RGB images, but its input has the shape {self.shape}.")
 
     def decoded(self, source: Source) -> Decoded:
-        """A file, a Pillow image or an array, upright and with all its bits."""
-        self.check_takes_pictures()
-        return decode(source, min_side=max(512, 4 * max(self.size)))
+        """A file, a Pillow image or an array, upright and with all its bits, if it is of the model's kind."""
+        if self.kind not in ("image", "volume"):
+            self.check_takes_pictures()
+        picture = decode(source, min_side=max(512, 4 * max(self.size)))
+        if self.takes_pictures and isinstance(picture, Scan) and picture.starts_with_rgb:
+            return np.asarray(picture[..., :3])
+        shape = shape_of(picture)
+        channels = {shape[-1] if isinstance(picture, Scan) else 1, self.shape[-1]}
+        if len(shape) != len(self.shape) or len(channels) > 1 and channels != {1, 3}:
+            kind = "a volume of several pages or slices," if len(shape) == 4 else "an image"
+            raise UnreadableImage(
+                f"Cannot read {name_of(source)}: it is {kind} of shape {shape}, but the model takes {self.kind}s of "
+                f"shape {self.shape}."
+            )
+        return picture
 
     def pixels(self, source: Source) -> np.ndarray:
         """A file, a Pillow image or an array in the model's shape, from 0 to 255: uint8, or float32 if it is deep."""
@@ -106,9 +126,9 @@ class Preprocessor:
         if (crop or self.crops_all) and self.preprocessing.crop:
             result = self._cropped(pixels, self.preprocessing.crop)
         else:
-            result = resizing.to_grey(pixels) if self.shape[2] == 1 else pixels
+            result = resizing.to_grey(pixels) if self.shape[-1] == 1 else pixels
             result = resizing.fit(result, self.size, self.preprocessing.fit)
-        result = result if result.shape == self.shape else result.repeat(self.shape[2], axis=2)
+        result = result if result.shape == self.shape else result.repeat(self.shape[-1], axis=-1)
         return _computed(self, Preprocessor.apply_steps, pixels.dtype, result) if self.preprocessing.steps else result
 
     def _warn_of_clipping(self, picture: Decoded) -> None:

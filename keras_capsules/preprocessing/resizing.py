@@ -16,7 +16,7 @@ def _image(pixels: np.ndarray) -> Image.Image:
 
 
 def to_grey(pixels: np.ndarray) -> np.ndarray:
-    if pixels.shape[2] == 1:
+    if pixels.shape[-1] == 1:
         return pixels
     return np.asarray(_image(pixels).convert("L") if pixels.dtype == np.uint8 else planes.luma(pixels))[..., None]
 

@@ -33,7 +33,7 @@ def test_any_size_is_scaled_to_the_model_and_its_value_range(tmp_path):
         ("empty.png", b"", "empty"),
         ("text.jpg", b"<html>", "not a PNG, JPEG"),
         ("cut.png", forms(COLOUR)["plain.png"][:70], "damaged"),
-        ("scan", bytes(128) + b"DICM", "DICOM.*Convert"),
+        ("scan", bytes(128) + b"DICM", "no whole DICOM file"),
         ("photo.jpg", b"\0\0\0\x18ftypheic" + bytes(200), "HEIC.*Convert"),
         ("huge.png", png_claiming(12_000, 12_000), "128 megapixels"),
         ("vast.png", png_claiming(60_000, 60_000), "128 megapixels"),

@@ -21,6 +21,7 @@ from keras_capsules.data.sources.split_names import SPLITS, split_in, split_name
 SUFFIXES = (".npz", ".npy", ".mat")
 _ROLES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "data"), "images"),
+    **dict.fromkeys(("signals", "signal", "recordings", "spectra", "volumes"), "images"),
     **dict.fromkeys(("y", "labels", "label", "targets", "target"), "labels"),
 }
 
@@ -164,6 +165,20 @@ def read(files: Sequence[Path], request: Request) -> RawData:
     _count_from_zero(list(parts.values()), class_names, request)
     title = some(list(dict.fromkeys(a.path.name if len(files) > 1 else a.name for a in used)), most=6)
     return RawData(parts, f"the arrays {title}{reader.description}", class_names or None)
+
+
+def holds_labels(path: Path) -> bool:
+    """Whether a file is named like `y_test.npy`."""
+    return path.suffix.lower() in SUFFIXES and _role(path.stem) == "labels"
+
+
+def inputs_in(path: Path) -> dict[str, np.ndarray]:
+    """A file's only array by the file's name, or those with a name such as `x_test` by `file:name`."""
+    everything = _arrays([path])
+    chosen = everything if len(everything) == 1 else [a for a in everything if _role(a.name) == "images"]
+    if not chosen:
+        raise DataError(f"{path} must hold one array, or one named x, but holds {some([a.name for a in everything])}.")
+    return {f"{path}:{a.key}" if len(chosen) > 1 else str(path): a.load() for a in chosen}
 
 
 def _is_whole(files: Sequence[Path]) -> bool:

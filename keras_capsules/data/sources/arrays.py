@@ -82,9 +82,9 @@ def inputs_in(given: ArrayLike, where: str, request: Request) -> np.ndarray:
         if len({item.shape for item in items}) > 1:
             return axes.recordings(items, where, request)
         given = items
-    values = (
-        np.ma.filled(given.astype("float32"), np.nan) if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
-    )
+    if isinstance(given, np.ma.MaskedArray):
+        given = np.ma.filled(given.astype("float32"), np.nan)
+    values = np.asarray(given)
     if values.dtype.kind not in "buif" or values.ndim < 2 or not values.size:
         raise DataError(f"{where} must hold numeric inputs, but has {values.dtype} of shape {values.shape}.")
     return axes.arranged(values, where, request)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_capsules._utils.errors import DataError
-from keras_capsules.data.listing import canonical, contents, is_image
+from keras_capsules.data.listing import canonical, contents, images_among, stem
 from keras_capsules.data.sources import folders
 from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request
@@ -23,14 +23,14 @@ _NO_CLASS = re.compile(
 
 
 def _class_of(file: str) -> str | None:
-    match = _NUMBERED.fullmatch(os.path.splitext(os.path.basename(file))[0])
+    match = _NUMBERED.fullmatch(stem(os.path.basename(file)))
     return match and canonical(match[1] or match[2])
 
 
 def _read(folder: Path, request: Request) -> RawData:
     parts, known = {}, set[str | None]()
     for split, path in folders.split_folders(folder, request).items():
-        files = [str(path / name) for name in contents(path)[1] if is_image(name)]
+        files = images_among(path, contents(path)[1])
         names = [_class_of(file) for file in files]
         if known and known.isdisjoint(names):
             request.leave_out("no labels", [path])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
-from keras_capsules.data.listing import canonical, find_images, is_image
+from keras_capsules.data.listing import canonical, find_images, is_image, stem
 from keras_capsules.data.sources.cells import HEAD, Table, named_like
 from keras_capsules.data.sources.columns import FILE_NAMES
 from keras_capsules.data.sources.readings import FileIndex, Request
@@ -37,7 +37,7 @@ class Finder:
             below = file[len(str(self.folder)) :].split(os.sep)[:-1]
             in_split = self._split is not None and self._split in map(split_in, below)
             for depth in range(min(_DEPTH, len(folders) + 1)):
-                for last in (name, os.path.splitext(name)[0]):
+                for last in {name, stem(name)}:
                     for of_split in {False, in_split}:
                         index[of_split, (*folders[len(folders) - depth :], last)].append(file)
         return dict(index)

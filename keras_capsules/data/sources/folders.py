@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
-from keras_capsules.data.listing import canonical, contents, find_files, find_images, is_image
+from keras_capsules.data.listing import canonical, contents, find_files, find_images, images_among, is_image_file, stem
 from keras_capsules.data.sources import tables
 from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
 from keras_capsules.data.sources.readings import DOUBTFUL, Reading, Request
@@ -36,7 +36,7 @@ def _listing(folder: Path) -> tuple[list[Path], list[str]]:
     folders, files = contents(folder)
     below = (folder / name for name in folders)
     inner = [path for path in below if not _loops(path) and next(find_images(path), None)]
-    return inner, [os.path.join(folder, name) for name in files if is_image(name)]
+    return inner, images_among(folder, files)
 
 
 def forget() -> None:
@@ -179,15 +179,15 @@ def _unmasked(folder: Path) -> list[Path]:
 
 def _images_of(folder: Path, request: Request) -> list[str]:
     """A class's images, without the masks that lie beside them."""
-    everything = list(find_files(folder))
-    request.leave_out("no image", [file for file in everything if not is_image(file)])
-    files = [file for file in everything if is_image(file)]
+    is_image = {file: is_image_file(file) for file in find_files(folder)}
+    request.leave_out("no image", [file for file in is_image if not is_image[file]])
+    files = [file for file in is_image if is_image[file]]
     if request.picks("with-masks"):
         return files
-    stems, start = {os.path.splitext(file)[0] for file in files}, len(str(folder)) + 1
+    stems, start = set(map(stem, files)), len(str(folder)) + 1
 
     def is_mask(file: str) -> bool:
-        twin = _MASK_FILE.fullmatch(os.path.splitext(file)[0])
+        twin = _MASK_FILE.fullmatch(stem(file))
         return bool(twin and twin[1] in stems) or any(map(_MASKS.fullmatch, file[start:].split(os.sep)[:-1]))
 
     masks = set(filter(is_mask, files))

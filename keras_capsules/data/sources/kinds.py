@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from keras_capsules._utils.errors import DataError
-from keras_capsules.data.listing import contents, is_image
+from keras_capsules.data.listing import contents, images_among, is_image
 from keras_capsules.data.sources import (
     array_files,
     file_names,
@@ -13,6 +13,7 @@ from keras_capsules.data.sources import (
     limits,
     metadata,
     parquet,
+    scan_sets,
     tables,
     ts_files,
 )
@@ -42,10 +43,10 @@ def _unwrapped(path: Path) -> Path:
     """Goes down through folders that hold nothing but one more, unless that is a class or a split."""
     while path.is_dir():
         inner, names = contents(path)
-        if len(inner) != 1 or any(map(_is_data, names)) or any(map(is_image, names)) or tables.in_folder(path):
+        if len(inner) != 1 or any(map(_is_data, names)) or images_among(path, names) or tables.in_folder(path):
             break
         below, names = contents(path / inner[0])
-        is_class = any(map(is_image, names)) and not any(map(_is_data, names))
+        is_class = images_among(path / inner[0], names) and not any(map(_is_data, names))
         is_split = split_in(inner[0]) and len(set(map(split_in, below + names)) - {None}) < 2
         if is_class or is_split or (path / inner[0]).is_symlink():
             break
@@ -119,4 +120,5 @@ def _read(path: Path, request: Request) -> RawData:
         raise DataError(f"{path} holds no labelled images.")
     if any(start is proposal.value for kind in ("folders", "file-names") for proposal in proposed.get(kind, ())):
         metadata.add_groups(data, path, request)
+    scan_sets.arrange(data, request)
     return data

@@ -40,7 +40,7 @@ class Sheet:
         if self.pictures is not None:
             return False
         if np.count_nonzero(first) < WIDE:
-            if any(map(value_table.is_value_cell, table.cells[0])):
+            if value_table.column_of_cells(table) is not None:
                 return True
             if not value_table.is_value_row(stripped(first)) or any(map(is_image, first)):
                 return False
@@ -98,7 +98,9 @@ class _Reader:
         picture = _input_columns(sheet, {*taken, *chosen, *groups.candidates(table)}, request)
         splits, split_columns = columns.row_splits(table, {*picture, *taken, *chosen}, sheet.split, request)
         has_files = sheet.pictures is None and not sheet.holds_values
-        ids = () if has_files else named_like(table.header, columns.FILE_NAMES)
+        ids = [] if has_files else named_like(table.header, columns.FILE_NAMES)
+        if sheet.holds_values and not table.named:
+            ids += [i for i in set(range(len(table.header))) - set(picture) if not value_table.repeats(table, i)]
         label = self._label_columns(table, {*picture, *taken, *split_columns, *ids})
         names = labels.read(table, label, request)
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from keras_capsules._utils.errors import DataError
+from keras_capsules.data.listing import is_image
 from keras_capsules.data.sources import arrays, axes, limits
 from keras_capsules.data.sources.cells import (
     FEWEST_STEPS,
@@ -39,6 +40,12 @@ def _is_text(cell: str) -> bool:
 def is_value_cell(cell: str) -> bool:
     pieces = cell[: 40 * WIDE].translate(_BETWEEN).split()
     return len(pieces) >= WIDE and not any(map(_is_text, pieces[: WIDE - 1]))
+
+
+def column_of_cells(table: Table) -> int | None:
+    """The column that holds a whole input in each cell. The first recordings may be too short to show that."""
+    rows = table.cells[: 1 if any(map(is_image, table.cells[0])) or len(table.header) >= WIDE else HEAD]
+    return next((i for row in rows for i, cell in enumerate(row) if is_value_cell(cell)), None)
 
 
 def is_value_row(cells: Sequence[str]) -> bool:
@@ -122,8 +129,8 @@ def value_columns(table: Table, taken: Collection[int], request: Request, steps:
 
     With a model's `steps`, or 0 for any number, the table need not have labels.
     """
-    if cells := [i for i, cell in enumerate(table.cells[0]) if is_value_cell(cell)]:
-        return cells[:1]
+    if (column := column_of_cells(table)) is not None:
+        return [column]
     names = {i: plain(name) for i, name in enumerate(table.header) if i not in taken}
     if places := {i: match.groups() for i, name in names.items() if (match := PIXEL_NAMES.fullmatch(name))}:
         return sorted(places, key=lambda i: tuple(map(int, filter(None, places[i]))))
@@ -134,7 +141,7 @@ def value_columns(table: Table, taken: Collection[int], request: Request, steps:
     columns = [i for i in columns if i not in texts]
     if len(columns) < 4:
         raise DataError(f"{table.path} has neither a column of file names nor columns of values.")
-    others = [i for i in named if i not in columns and (i not in texts or _repeats(table, i))]
+    others = [i for i in named if i not in columns and (i not in texts or repeats(table, i))]
     if others or "label_column" in request.settings and len(names) < len(table.header) or len(columns) == steps:
         return columns
     is_picture = len(columns) >= WIDE and axes.square_shape(len(columns)) and request.kind != "signal"
@@ -143,7 +150,7 @@ def value_columns(table: Table, taken: Collection[int], request: Request, steps:
     return [i for i in columns if i != label]
 
 
-def _repeats(table: Table, column: int) -> bool:
+def repeats(table: Table, column: int) -> bool:
     """Whether a column could hold classes, and not the name of each row."""
     return len(set(table.column(column))) < len(table.cells) or len(table.cells) < 2 * FEWEST_STEPS
 
