@@ -39,7 +39,7 @@ def trimmed(recording):
 
 def write(path, rows, separator=",", start=""):
     path.parent.mkdir(exist_ok=True)
-    path.write_text("".join(start + separator.join(map(str, row)) + "\n" for row in rows))
+    path.write_text("".join(start + separator.join(map(str, row)) + "\n" for row in rows), "utf-8")
     return path
 
 
@@ -91,6 +91,7 @@ IDS = [f"rec{i}" for i in range(len(Y))]
         (None, [ROWS, NAMES]),
         (None, [IDS, NAMES, ROWS]),
         (None, [IDS, ROWS, Y]),
+        (None, [range(len(Y)), ROWS, Y]),
         (["id", *STEPS, "diagnosis"], [IDS, ROWS, NAMES]),
         ([*sorted(STEPS), "label"], [ROWS[:, np.argsort(STEPS)], Y]),
         (["", *range(71)], [range(len(Y)), Y, ROWS]),
@@ -101,6 +102,12 @@ IDS = [f"rec{i}" for i in range(len(Y))]
 def test_a_row_for_each_recording(header, columns, tmp_path):
     rows = np.column_stack([np.asarray(column).astype(str) for column in columns])
     assert_is(load(write(tmp_path / "t.csv", [*[header] * bool(header), *rows])).train, X)
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_decimal_commas_and_typeset_minus_signs(separator, tmp_path):
+    rows = [[str(value).translate(str.maketrans(".-", ",\u2212")) for value in row] for row in labelled(X)]
+    assert_is(load(write(tmp_path / "t.csv", rows, separator)).train, X)
 
 
 @pytest.mark.parametrize("name", ["acc_{axis}_{step}", "ch{channel}_t{step}"])

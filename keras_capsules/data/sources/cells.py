@@ -77,7 +77,8 @@ def _separator(text: str) -> str:
                 return max(((n, separator != "|", width) for width, n in widths.items()), default=(0, False, 0))
         return 0, False, 0
 
-    scores = {separator: regularity(separator) for separator in ",;\t|"}
+    has_decimal_commas = re.search(r"([;\t]\D?\d{1,20},\d{1,20}([eE]\D?\d+)?){4}", head)
+    scores = {separator: regularity(separator) for separator in (";\t" if has_decimal_commas else ",;\t|")}
     best = max(scores, key=scores.__getitem__)
     has_spaces = re.search(r"(?m)^ *\S*[./]\S+ +\S|^ *\S+( +[-+\d.eE]+){8}", head)  # after a path, or between values
     return best if scores[best][0] or not has_spaces else " "
@@ -164,8 +165,8 @@ def divide_alike(columns: Sequence[Sequence[object]]) -> bool:
 
 
 def number(cell: str) -> float | None:
-    is_number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?", cell)
-    return float(cell.replace(",", ".")) if is_number else None
+    is_number = re.fullmatch(r"[-+\u2212]?(\d+([.,]\d*)?|\.\d+)([eE][-+\u2212]?\d+)?", cell)
+    return float(cell.translate(_SIGNS)) if is_number else None
 
 
 def numbers(cells: Sequence[str] | np.ndarray, where: str) -> np.ndarray:

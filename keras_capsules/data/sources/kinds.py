@@ -81,7 +81,8 @@ def _nothing(path: Path) -> DataError:
         archives = [name for name in contents(path)[1] if name.lower().endswith(".zip")]
         return DataError(
             f"{path} has no class folders with images. Put each class's images into a folder of its name, or give a "
-            "CSV of file names and labels. --reading file-names takes the class from names such as cat.12.jpg."
+            "CSV of file names and labels. --reading file-names takes the class from names such as cat.12.jpg. "
+            "Signals are read from .tsv, .csv and .ts files and from arrays."
             + "".join(f" To read {name}, give that file as the data." for name in archives[:1])
         )
     hint = "Use predict for single images." if is_image(path.name) else "Unpack archives, and save sheets as CSV."

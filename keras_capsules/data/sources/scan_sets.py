@@ -57,7 +57,7 @@ def _as_volumes(part: Part, headers: Headers) -> Part:
 def _group_by_patient(data: RawData, headers: Headers, request: Request) -> None:
     """Patients are numbered, since a group's name is stored with the run."""
     has_patients = len({header.patient for header in headers.values()}) > 1  # an anonymizer may give all one ID
-    keys = {file: has_patients and header.patient or header.study or header.series for file, header in headers.items()}
+    keys = {file: has_patients and header.patient or header.study for file, header in headers.items()}
     numbers = {key: number for number, key in enumerate(dict.fromkeys(filter(None, keys.values())), 1)}
     is_grouped = any(part.groups for part in data.parts.values())
     if is_grouped and not has_patients:

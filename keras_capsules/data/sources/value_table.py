@@ -24,6 +24,7 @@ from keras_capsules.data.sources.cells import (
 )
 from keras_capsules.data.sources.columns import FILE_NAMES, LABEL_NAMES
 from keras_capsules.data.sources.readings import Reading, Request
+from keras_capsules.data.sources.split_names import split_in
 from keras_capsules.preprocessing import signals
 
 PIXEL_NAMES = re.compile(r"pix(?:el)?(\d{1,9})|(\d{1,9})x(\d{1,9})")
@@ -138,16 +139,25 @@ def value_columns(table: Table, taken: Collection[int], request: Request, steps:
     columns = numbered_columns(table, taken) or [i for i in named if not LABEL_NAMES.fullmatch(names[i])]
     ends = dict.fromkeys(columns[:3] + columns[-3:])
     texts = [i for i in ends if np.mean(list(map(_is_text, table.column(i, HEAD)))) > 0.5]
-    columns = [i for i in columns if i not in texts]
+    columns = [i for i in columns if i not in texts and not (i == columns[0] and _counts_rows(table, i))]
     if len(columns) < 4:
         raise DataError(f"{table.path} has neither a column of file names nor columns of values.")
-    others = [i for i in named if i not in columns and (i not in texts or repeats(table, i))]
+    others = [i for i in named if i not in columns and _could_hold_labels(table, i)]
     if others or "label_column" in request.settings and len(names) < len(table.header) or len(columns) == steps:
         return columns
     is_picture = len(columns) >= WIDE and axes.square_shape(len(columns)) and request.kind != "signal"
     is_likely = len(columns) - 1 == steps or steps is None and (not is_picture or "signals" in request.asked)
     label = _label_at_an_end(table, columns, is_likely, request) if is_likely or not texts else None
     return [i for i in columns if i != label]
+
+
+def _counts_rows(table: Table, column: int) -> bool:
+    return not repeats(table, column) and bool((_steps(table.column(column, HEAD)) == 1).all()) and not _is_ucr(table)
+
+
+def _could_hold_labels(table: Table, column: int) -> bool:
+    is_named = LABEL_NAMES.fullmatch(plain(table.header[column]))
+    return bool(is_named) or repeats(table, column) and not all(map(split_in, table.column(column, HEAD)))
 
 
 def repeats(table: Table, column: int) -> bool:
