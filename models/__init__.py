@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # for editors; at run time the table finds an architecture
     from keras_capsules.models.feature_capsnet import FeatureCapsNet as FeatureCapsNet
     from keras_capsules.models.fine_tuning import with_classes as with_classes
     from keras_capsules.models.matrix_capsnet import MatrixCapsNet as MatrixCapsNet
+    from keras_capsules.models.rocket_capsnet import RocketCapsNet as RocketCapsNet
     from keras_capsules.models.rot_capsnet import RotCapsNet as RotCapsNet
 
 _NAMES = {row.module: [row.builder] for row in ARCHITECTURES.values()} | {
@@ -26,5 +27,6 @@ _NAMES = {row.module: [row.builder] for row in ARCHITECTURES.values()} | {
     "capsule_model": ["CapsuleModel"],
     "ensemble": ["Ensemble"],
     "fine_tuning": ["with_classes"],
+    "rocket_capsnet": ["RocketCapsNet"],
 }
 __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_NAMES)

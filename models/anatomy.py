@@ -10,7 +10,8 @@ from keras import ops
 from keras_capsules._utils import checks
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
-from keras_capsules.layers import CapsuleLayer, ConvRouting, DenseCaps, PixelScaling
+from keras_capsules.layers import CapsuleLayer, ConvRouting, DenseCaps, PixelScaling, Standardization
+from keras_capsules.layers.kernel_bank import BankCapsules
 from keras_capsules.layers.recording import Call, recorded_calls
 from keras_capsules.layers.scores import Scores
 from keras_capsules.layers.turning import RotScores
@@ -38,6 +39,15 @@ def decoder_of(model: keras.Model) -> keras.Model | None:
 
 def scaling_of(model: keras.Model) -> PixelScaling | None:
     return next(iter(layers_of(model, PixelScaling)), None)
+
+
+def standardization_of(model: keras.Model) -> Standardization | None:
+    return next(iter(layers_of(model, Standardization)), None)
+
+
+def masks_missing_values(model: keras.Model) -> bool:
+    """Whether it takes signals in which NaN stands for padding or a gap."""
+    return len(model.input_shape) == 3 and any(isinstance(layer, Standardization) for layer in walk(model))
 
 
 def has_angles(model: keras.Model) -> bool:
@@ -88,12 +98,21 @@ def angles(calls: list[Call]) -> Tensor:
 def target_and_reconstruction(
     model: keras.Model, x: Tensor, capsules: Tensor, labels: Tensor, training: bool
 ) -> tuple[Tensor, Tensor]:
-    """What the decoder should draw and what it draws, each as `(batch, values)`."""
-    head, scaling = head_of(model), scaling_of(model)
+    """What the decoder should draw and what it draws, each as `(batch, values)`. Both are 0 at a missing value."""
+    head, scaling, standardization = head_of(model), scaling_of(model), standardization_of(model)
     assert head is not None
     drawn = head.decode(ops.cast(capsules, "float32"), labels, training)
     target = ops.cast(keras.tree.flatten(x)[0], "float32")
+    flat = (-1, int(np.prod(drawn.shape[1:])))
+    drawn = ops.reshape(drawn, flat)
     if scaling:
-        target = scaling(target if len(target.shape) == 4 else target[..., None])
-    size = int(np.prod(drawn.shape[1:]))
-    return ops.reshape(target, (-1, size)), ops.reshape(drawn, (-1, size))
+        return ops.reshape(scaling(target if len(target.shape) == 4 else target[..., None]), flat), drawn
+    if standardization:
+        missing = ops.reshape(ops.isnan(target), flat)
+        target = standardization(ops.reshape(target, (-1, *model.input_shape[1:])), training=False)
+    elif layers_of(model, BankCapsules):  # a head that trains on its bank's stored outputs
+        target = BankCapsules.signal_in(target)
+        missing = ops.isnan(target)
+    else:
+        return ops.reshape(target, flat), drawn
+    return ops.where(missing, 0.0, ops.reshape(target, flat)), ops.where(missing, 0.0, drawn)

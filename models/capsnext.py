@@ -8,10 +8,11 @@ import keras
 from keras import layers
 
 from keras_capsules._utils import checks
-from keras_capsules._utils.types import Tensor
+from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import ClassScores, DenseCaps, Squash
+from keras_capsules.models import parts
 from keras_capsules.models.capsule_model import CapsuleModel
-from keras_capsules.models.parts import MOMENTUM, conv_decoder, image_input, scaled
+from keras_capsules.models.parts import MOMENTUM, axes_of, scaled
 from keras_capsules.routing import table
 
 PRIMARY_DIM = 16
@@ -23,7 +24,7 @@ def CapsNeXt(
     width: float = 1.0,
     routings: int = 3,
     decoder: bool = True,
-    value_range: Sequence[float] = (0, 255),
+    value_range: Sequence[float] | None = None,
     resize_to: int | Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     *,
@@ -35,20 +36,32 @@ def CapsNeXt(
 
     The arguments are those of `DLCapsNet`. Width 0.25 has about 0.5M parameters. It learns best with
     `kc.losses.LengthCrossEntropy`, which `train` uses for it.
+
+    `input_shape` may also be a signal's `(steps, channels)` or a volume's `(depth, height, width, channels)`. Those may
+    be in any unit, and NaN marks a signal's padding and missing values. An image's `value_range` is 0-255 by default.
     """
     num_classes = checks.whole("num_classes", num_classes)
-    images, pixels = image_input(input_shape, value_range, resize_to, "capsnext")
+    inputs, x = parts.any_input(input_shape, value_range, resize_to)
+    shape, pool = x.shape[1:], parts.pool_size(inputs, 3)
 
-    x = _convolution(pixels, min(32, _channels(128, width)), "stem")
-    x = _cell(x, _channels(192, width), "cell_1")
-    x = _cell(x, _channels(320, width), "cell_2")
-    x = _cell(x, _channels(640, width), "cell_3")
+    x = _convolution(x, min(32, _channels(128, width)), "stem", **parts.stem_window(inputs))
+    x = _cell(x, _channels(192, width), pool, "cell_1")
+    x = _cell(x, _channels(320, width), pool, "cell_2")
+    x = _cell(x, _channels(640, width), pool, "cell_3")
     x = _primary_capsules(x, squash)
-    capsules = _class_capsules(num_classes, routing, routings, squash)(x)
+    capsules = _class_capsules(num_classes, routing, routings, squash)(x, **parts.padding_mask(inputs, 3))
 
-    drawing = conv_decoder(pixels.shape[1:], min(width, 0.5)) if decoder else None
+    drawing = _decoder(shape, width) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
-    return CapsuleModel(images, scores, name="capsnext", architecture="capsnext", class_names=class_names)
+    return CapsuleModel(
+        inputs,
+        scores,
+        name="capsnext",
+        architecture="capsnext",
+        class_names=class_names,
+        value_range=value_range,
+        preparation=parts.preparation_for(inputs),
+    )
 
 
 def _channels(count: int, width: float) -> int:
@@ -56,27 +69,33 @@ def _channels(count: int, width: float) -> int:
     return PRIMARY_DIM * scaled(count // PRIMARY_DIM, width)
 
 
-def _convolution(x: Tensor, filters: int, name: str, pool: bool = False) -> Tensor:
-    x = layers.Conv2D(filters, 3, padding="same", use_bias=False, data_format="channels_last", name=name)(x)
-    if pool:
-        x = layers.MaxPooling2D(padding="same", data_format="channels_last", name=f"{name}_pool")(x)
+def _convolution(x: Tensor, filters: int, name: str, pool: int = 1, **window: Any) -> Tensor:
+    axes, shared = axes_of(len(x.shape) - 2), {"padding": "same", "data_format": "channels_last"}
+    x = axes.Conv(filters, **window or {"kernel_size": axes.kernel_size}, use_bias=False, name=name, **shared)(x)
+    if pool > 1:
+        x = axes.MaxPooling(pool, name=f"{name}_pool", **shared)(x)
     return layers.ReLU(name=f"{name}_relu")(layers.BatchNormalization(momentum=MOMENTUM, name=f"{name}_norm")(x))
 
 
-def _cell(x: Tensor, filters: int, name: str) -> Tensor:
-    x = _convolution(x, filters, f"{name}_entry", pool=True)
+def _cell(x: Tensor, filters: int, pool: int, name: str) -> Tensor:
+    x = _convolution(x, filters, f"{name}_entry", pool)
     return layers.Add(name=name)([x, _convolution(x, filters, f"{name}_residual")])
 
 
 def _primary_capsules(x: Tensor, squash: Any) -> Tensor:
     """The pooled features, centred and cut into vectors of about length 1."""
-    window = tuple(min(2, size) for size in x.shape[1:3])
-    # Windows that overlap let a shifted image keep more of its capsules.
-    x = layers.MaxPooling2D(window, strides=1, data_format="channels_last", name="primary_pool")(x)
+    window = tuple(min(2, size) for size in x.shape[1:-1])
+    if len(window) > 1:  # a signal's positions stay those of its mask
+        # Windows that overlap let a shifted image keep more of its capsules.
+        x = axes_of(len(window)).MaxPooling(window, strides=1, data_format="channels_last", name="primary_pool")(x)
     x = layers.BatchNormalization(momentum=MOMENTUM, center=False, scale=False, name="primary_norm")(x)
     x = layers.Rescaling(PRIMARY_DIM**-0.5, name="primary_scale")(x)
-    x = layers.Reshape((*x.shape[1:3], x.shape[3] // PRIMARY_DIM, PRIMARY_DIM), name="primary_vectors")(x)
+    x = layers.Reshape((*x.shape[1:-1], x.shape[-1] // PRIMARY_DIM, PRIMARY_DIM), name="primary_vectors")(x)
     return Squash(squash, name="primary_capsules")(x)
+
+
+def _decoder(shape: Shape, width: float) -> keras.Model:
+    return parts.signal_decoder(shape) if len(shape) == 2 else parts.conv_decoder(shape, min(width, 0.5))
 
 
 def _class_capsules(count: int, routing: Any, routings: int, squash: Any) -> DenseCaps:

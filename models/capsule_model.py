@@ -266,6 +266,8 @@ class CapsuleModel(keras.Model, HasSpec):
             images = ops.reshape(images, (-1, *scaling.output.shape[1:]))
             images = ops.image.resize(images, self.input_shape[1:3], data_format="channels_last")
             images = low + (high - low) * images
+        elif standardization := anatomy.standardization_of(self):
+            images = standardization.restore(ops.reshape(images, (-1, *self.input_shape[1:])))
         return ops.convert_to_numpy(images)
 
     def reconstruct(self, x: Any, labels: Any = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Where a model looked. A capsule is a sum of votes, so each position's share in it is exact and needs no gradient."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,6 +9,7 @@ from keras import ops
 
 from keras_capsules.layers import CapsSum, DenseCaps, FeatureScores
 from keras_capsules.layers.base import NoCouplings
+from keras_capsules.layers.kernel_bank import BankCapsules, KernelBank
 from keras_capsules.layers.recording import Call
 from keras_capsules.models import anatomy
 
@@ -74,6 +76,21 @@ def _vote_shares(head: keras.Layer, call: Call, scores: np.ndarray, labels: np.n
     return parts / (np.abs(parts).sum(axis=1, keepdims=True) + 1e-12) * scores[rows, labels, None]
 
 
+def _through_bank(calls: list[Call], routed: Call, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`(batch, steps)`. Under its couplings a capsule is linear in the features, and each is a mean over windows."""
+    [bank], [primary] = (
+        [call for call in calls if isinstance(call.layer, kind)] for kind in (KernelBank, BankCapsules)
+    )
+    layer, rows = routed.layer, np.arange(len(labels))
+    couplings = _array(layer.couplings(routed.inputs))[rows, -1, :, labels] * layer.gain * layer.num_capsules
+    matrices = np.moveaxis(_array(layer.kernels[0]), 2, 0)[labels] * couplings[..., None, None]
+    total = np.einsum("bgk,bgkd->bd", _array(routed.inputs)[:, 0], matrices) + _array(layer.bias)[labels]
+    direction = total * scores[rows, labels, None] / np.square(total).sum(axis=1, keepdims=True)
+    readouts = np.einsum("bgkd,bd->bgk", matrices, direction).reshape(len(rows), -1)
+    readouts *= _array(BankCapsules.factors(primary.layer.moving_variance))
+    return bank.layer.step_shares(bank.inputs, readouts, _array(primary.layer.moving_mean))
+
+
 def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     head, calls, size = anatomy.head_of(model), anatomy.calls_of(model, x), x.shape[1:-1]
     routed = [call for call in calls if isinstance(call.layer, DenseCaps)]
@@ -81,15 +98,19 @@ def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> n
         raise NoPositions("It needs one layer that routes the votes of a map to class or feature capsules.")
     scores = _array([call.outputs for call in calls if call.layer is head][-1])
     labels = scores.argmax(axis=1) if labels is None else labels
-    grids = _grids(routed[0], calls, len(size))
-    levels = np.split(_vote_shares(head, routed[0], scores, labels), np.cumsum([n for _, n in grids])[:-1], axis=1)
-    maps = sum(
-        _spread(level.reshape(len(x), *grid, -1).sum(axis=-1), _centres(model, size, grid), size)
-        for level, (grid, _) in zip(levels, grids)
-    )
-    flat = np.reshape(maps, (len(x), -1))
+    if any(isinstance(call.layer, KernelBank) for call in calls):
+        maps: Any = _through_bank(calls, routed[0], scores, labels)
+    else:
+        grids, shares = _grids(routed[0], calls, len(size)), _vote_shares(head, routed[0], scores, labels)
+        maps = sum(
+            _spread(level.reshape(len(x), *grid, -1).sum(axis=-1), _centres(model, size, grid), size)
+            for level, (grid, _) in zip(np.split(shares, np.cumsum([n for _, n in grids])[:-1], axis=1), grids)
+        )
+    present = ~np.isnan(x).all(axis=-1).reshape(len(x), -1)  # padding has no share
+    flat = np.reshape(maps, (len(x), -1)) * present
     unplaced = scores[np.arange(len(x)), labels] - flat.sum(axis=1)  # the bias's share
-    return (flat + unplaced[:, None] / flat.shape[1]).reshape(len(x), *size).astype("float32")
+    flat = flat + present * (unplaced / np.maximum(present.sum(axis=1), 1))[:, None]
+    return flat.reshape(len(x), *size).astype("float32")
 
 
 def explain(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:

@@ -2,19 +2,38 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import layers
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Shape, Tensor
-from keras_capsules.layers import DenseCaps, DynamicRouting, FeatureCapsule, PixelScaling
+from keras_capsules.layers import DenseCaps, DynamicRouting, FeatureCapsule, PaddingMask, PixelScaling, Standardization
 from keras_capsules.models.table import ARCHITECTURES
 from keras_capsules.routing import InvertedDotProduct, squashes, table
 
 # With Keras's 0.99, the statistics lag so far behind in a short run that predictions suffer.
 MOMENTUM = 0.9
+SIGNAL_POSITIONS = 16  # about so many are left of a signal after all pooling
+VOLUME_SIDE = 24  # the most that a volume's stem leaves of a side
+
+
+class Axes(NamedTuple):
+    """Keras's layers for one, two or three spatial axes."""
+
+    Conv: Any
+    ConvTranspose: Any
+    MaxPooling: Any
+    GlobalAveragePooling: Any
+    Cropping: Any
+    kernel_size: int  # a signal's kernel has as many taps as an image's
+
+
+def axes_of(rank: int) -> Axes:
+    names = ("Conv{}D", "Conv{}DTranspose", "MaxPooling{}D", "GlobalAveragePooling{}D", "Cropping{}D")
+    conv, transpose, pooling, average, cropping = (getattr(layers, name.format(rank)) for name in names)
+    return Axes(conv, transpose, pooling, average, cropping, 9 if rank == 1 else 3)
 
 
 def scaled(count: int, width: float, least: int = 1) -> int:
@@ -32,7 +51,10 @@ def image_input(
 ) -> tuple[Tensor, Tensor]:
     """A model's input, and its pixels standardized. Capsules die on the constant of a white background."""
     if not isinstance(input_shape, (list, tuple)) or len(input_shape) != 3:
-        raise ValueError(f"input_shape must be (height, width, channels), such as (28, 28, 1), but is {input_shape!r}.")
+        raise ValueError(
+            f"input_shape must be (height, width, channels), such as (28, 28, 1), but is {input_shape!r}. "
+            "Signals and volumes need CapsNeXt or CNN."
+        )
     images = keras.Input(checks.sizes("Each size in input_shape", input_shape, 3), name="images")
     pixels = PixelScaling(value_range, resize_to, dtype="float32", name="pixels")(images)
     row = ARCHITECTURES.get(str(architecture))
@@ -52,6 +74,49 @@ def image_input(
         name="standardize",
     )
     return images, standardize(pixels)
+
+
+def any_input(
+    input_shape: Sequence[int], value_range: Sequence[float] | None, resize_to: int | Sequence[int] | None
+) -> tuple[Tensor, Tensor]:
+    """`image_input` for one, two or three spatial axes. Signals and volumes may be in any unit."""
+    if not isinstance(input_shape, (list, tuple)) or len(input_shape) not in (2, 3, 4):
+        raise ValueError(
+            "input_shape must be (steps, channels), (height, width, channels) or (depth, height, width, channels), "
+            f"such as (28, 28, 1), but is {input_shape!r}."
+        )
+    if len(input_shape) == 3:
+        return image_input(input_shape, (0, 255) if value_range is None else value_range, resize_to)
+    if resize_to is not None:
+        raise ValueError(f"resize_to is for images, (height, width, channels), but input_shape is {input_shape!r}.")
+    inputs = keras.Input(checks.sizes("Each size in input_shape", input_shape, len(input_shape)), name="images")
+    return inputs, Standardization(name="standardize")(inputs)
+
+
+def stem_window(inputs: Tensor) -> dict[str, Any]:
+    """The first convolution's `kernel_size` and `strides`. It shrinks a large volume, whose maps would fill memory."""
+    sides = inputs.shape[1:-1]
+    if len(sides) < 3:
+        return {"kernel_size": axes_of(len(sides)).kernel_size}
+    strides = [math.ceil(side / VOLUME_SIDE) for side in sides]
+    return {"kernel_size": [max(3, stride + 2) for stride in strides], "strides": strides}
+
+
+def pool_size(inputs: Tensor, poolings: int) -> int:
+    """Of each of a model's poolings: 2, or for a signal of any length what leaves about `SIGNAL_POSITIONS`."""
+    return max(1, round((inputs.shape[1] / SIGNAL_POSITIONS) ** (1 / poolings))) if len(inputs.shape) == 3 else 2
+
+
+def padding_mask(inputs: Tensor, poolings: int) -> dict[str, Tensor]:
+    """For a signal, the argument `mask` that keeps its padding out of the layer that sums over the positions."""
+    if len(inputs.shape) != 3:
+        return {}
+    return {"mask": PaddingMask(pool_size(inputs, poolings) ** poolings, name="padding_mask")(inputs)}
+
+
+def preparation_for(inputs: Tensor) -> dict[str, Any]:
+    """A model that masks its padding has shorter signals padded, and not stretched."""
+    return {"fit": "pad"} if len(inputs.shape) == 3 else {}
 
 
 def wide_stem(pixels: Tensor, width: float) -> Tensor:
@@ -105,33 +170,41 @@ def dense_decoder(image_shape: Shape, width: float) -> keras.Sequential:
     )
 
 
+def signal_decoder(shape: Shape) -> keras.Sequential:
+    """Dense layers that draw a standardized signal. The second is narrow, since the last grows with the signal."""
+    return keras.Sequential(
+        [
+            layers.Dense(128, activation="relu", name="dense_1"),
+            layers.Dense(64, activation="relu", name="dense_2"),
+            layers.Dense(math.prod(shape), name="dense_3"),
+            layers.Reshape(shape, name="signal"),
+        ],
+        name="decoder",
+    )
+
+
 def conv_decoder(image_shape: Shape, width: float) -> keras.Sequential:
-    """DeepCaps' decoder: a small grid, doubled by transposed convolutions and cropped to the image."""
-    height, breadth, channels = image_shape
-    doublings = (32, 16) if max(height, breadth) <= 32 else (32, 16, 8)
+    """DeepCaps' decoder: a small grid, doubled by transposed convolutions and cropped to the image or volume."""
+    *sides, channels = image_shape
+    axes, doublings = axes_of(len(sides)), (32, 16) if max(sides) <= 32 else (32, 16, 8)
     factor = 2 ** len(doublings)
-    grid = (math.ceil(height / factor), math.ceil(breadth / factor), scaled(16, width, 4))
+    grid = (*(math.ceil(side / factor) for side in sides), scaled(16, width, 4))
     shared = {"kernel_size": 3, "padding": "same", "data_format": "channels_last"}
-    spare = ((0, grid[0] * factor - height), (0, grid[1] * factor - breadth))
+    spare = tuple((0, -side % factor) for side in sides)
+    # An image's bias starts at grey, so that the ReLU is not dead from the start. A volume is drawn standardized.
+    drawing = {"activation": "relu", "bias_initializer": keras.initializers.Constant(0.5)} if len(sides) == 2 else {}
     return keras.Sequential(
         [
             layers.Dense(math.prod(grid), activation="relu", name="dense"),
             layers.Reshape(grid, name="grid"),
             layers.BatchNormalization(momentum=MOMENTUM, name="norm"),
-            layers.Conv2DTranspose(scaled(64, width, 4), name="widen", **shared),
+            axes.ConvTranspose(scaled(64, width, 4), name="widen", **shared),
             *(
-                layers.Conv2DTranspose(scaled(filters, width, 4), strides=2, name=f"double_{i}", **shared)
+                axes.ConvTranspose(scaled(filters, width, 4), strides=2, name=f"double_{i}", **shared)
                 for i, filters in enumerate(doublings, 1)
             ),
-            # The bias starts at grey, so that the ReLU is not dead from the start.
-            layers.Conv2DTranspose(
-                channels,
-                activation="relu",
-                bias_initializer=keras.initializers.Constant(0.5),
-                name="draw",
-                **shared,
-            ),
-            layers.Cropping2D(spare, data_format="channels_last", name="image"),
+            axes.ConvTranspose(channels, name="draw", **drawing, **shared),
+            axes.Cropping(spare, data_format="channels_last", name="image"),
         ],
         name="decoder",
     )

@@ -7,9 +7,11 @@ import keras
 
 from keras_capsules import models
 from keras_capsules.data import Data
+from keras_capsules.data.splits import spread
 from keras_capsules.models.backbones import named_backbone
 from keras_capsules.models.capsule_head import capsule_head
-from keras_capsules.models.table import HEAD, ROWS
+from keras_capsules.models.rocket_capsnet import EXAMPLES
+from keras_capsules.models.table import HEAD, ROCKET, ROWS
 from keras_capsules.routing import Algorithm, table
 from keras_capsules.spec import HasSpec
 from keras_capsules.training.effects import BACKBONE_SETTINGS
@@ -35,6 +37,9 @@ def _architecture(plan: Recipe, data: Data, multi_label: bool) -> keras.Model:
         head = {key: value for key, value in options.items() if key in BACKBONE_SETTINGS}
         return models.from_backbone(backbone, data.num_classes, value_range=data.value_range, **head)
     options |= {"multi_label": multi_label} if row.takes_multi_label else {}
+    if plan.model == ROCKET:
+        assert data.train is not None
+        options["examples"] = data.train.inputs(spread(data.train, EXAMPLES))
     model = getattr(models, row.builder)(data.input_shape, data.num_classes, value_range=data.value_range, **options)
     model.spec = model.spec.replace(architecture=plan.model)
     return model

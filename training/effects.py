@@ -14,6 +14,7 @@ from keras_capsules.data import Data, Split
 from keras_capsules.layers.turning import HALF_STEP, RandomTurn
 from keras_capsules.models import hub
 from keras_capsules.models.table import HEAD, ROWS
+from keras_capsules.training import transforms
 from keras_capsules.training.feed import Stream
 from keras_capsules.training.optimizers import CONVOLUTIONS
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, INHERITED, SPLITTING, Recipe
@@ -109,7 +110,5 @@ def of_training(plan: Recipe, model: keras.Model, train: Split | Stream, validat
     if not isinstance(train, Split):
         ignored |= _among(plan, ["batch_size"], "the dataset has batches of its own", train.was_batched)
         return ignored | _among(plan, [*changes, "seed"], "a dataset keeps its own order and is not augmented")
-    if len(train.input_shape) != 3:
-        return ignored | _among(plan, changes, "only inputs of the shape (height, width, channels) are augmented")
-    too_small = plan.shift and not round(plan.shift * max(train.input_shape[:2]))
-    return ignored | _among(plan, ["shift"], "shifts are whole pixels, and this is under half of one", too_small)
+    unsuited = transforms.unsuited(train.input_shape, plan)
+    return ignored | {name: unsuited[name] for name in plan.changed(*unsuited)}

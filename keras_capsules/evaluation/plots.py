@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-import matplotlib.pyplot  # noqa: F401 - lets a notebook display the figures
+import matplotlib.pyplot  # lets a notebook display the figures
 import numpy as np
 import sklearn.metrics
 from keras import ops
@@ -17,12 +17,11 @@ from keras_capsules.data.sources.arrays import plain_labels
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.curves import precision_recall_curves, roc_curves
 from keras_capsules.inference import scoring
-from keras_capsules.inference.pictures import overlay
+from keras_capsules.inference.pictures import overlay, plot_signal, strongest_slice
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
 from keras_capsules.models import anatomy, explanation
 from keras_capsules.models.anatomy import capsules_of
-from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.routing import squashes
 from keras_capsules.spec import spec_of
 
@@ -62,13 +61,25 @@ def _grid(rows: int, columns: int, side: float = 1.15, title: float = 0.0) -> tu
     return figure, grid
 
 
-def _show(axes: Any, image: np.ndarray, model: keras.Model, **kwargs: Any) -> None:
-    """Images of other than three channels are shown as their mean."""
-    if image.ndim != 3:
-        raise ValueError(f"This plot needs images (height, width, channels), but an input's shape is {image.shape}.")
+def _unit(image: np.ndarray, model: keras.Model) -> np.ndarray:
     low, high = spec_of(model).value_range or (min(image.min(), 0), max(image.max(), 1))
-    unit = np.clip((image.astype("float32") - low) / (high - low), 0, 1)
+    return np.clip((image.astype("float32") - low) / (high - low), 0, 1)
+
+
+def _flat(image: np.ndarray) -> np.ndarray:
+    """A volume's middle slice. Anything else stays as it is."""
+    return image[len(image) // 2] if image.ndim == 4 else image
+
+
+def _show(axes: Any, image: np.ndarray, model: keras.Model, **kwargs: Any) -> None:
+    """A signal is plotted, a volume shows its middle slice, and an image of other than three channels their mean."""
+    if image.ndim not in (2, 3, 4):
+        raise ValueError(f"This plot needs signals, images or volumes, but an input's shape is {image.shape}.")
     axes.set_frame_on(True)
+    if image.ndim == 2:
+        plot_signal(axes, image)
+        return
+    unit = _unit(_flat(image), model)
     axes.imshow(unit if unit.shape[2] == 3 else unit.mean(axis=2), cmap="gray", vmin=0, vmax=1, **kwargs)
 
 
@@ -84,7 +95,8 @@ def reconstructions(model: keras.Model, x: Any, count: int = 10) -> Figure:
     figure, grid = _grid(2, len(x), title=0.1)
     for (top, bottom), image, drawing, label in zip(grid.T, x, drawn, predicted):
         _show(top, image, model)
-        _show(bottom, drawing, model)
+        _show(bottom, np.where(np.isnan(image), np.nan, drawing), model)
+        bottom.set_ylim(top.get_ylim())
         bottom.set_xlabel(_short(spec_of(model).labels[label], 14), fontsize=9, **AS_TYPED)
     grid[0, 0].set_ylabel("input")
     grid[1, 0].set_ylabel("drawn")
@@ -96,11 +108,25 @@ def explanations(model: keras.Model, x: Any, count: int = 10) -> Figure:
     x, spec = _batch(model, x[:count]), spec_of(model)
     shares, predicted = explanation.explain(model, x, None), model.predict_on_batch(x).argmax(axis=1)
     figure, grid = _grid(2, len(x), title=0.1)
-    pictures = Preprocessor.of(model).picture(x)
-    for (top, bottom), image, picture, share, label in zip(grid.T, x, pictures, shares, predicted):
-        _show(top, image, model)
-        bottom.imshow(overlay(picture, share) / 255)
+    for (top, bottom), image, share, label in zip(grid.T, x, shares, predicted):
+        _show(top, image[strongest_slice(share)] if share.ndim == 3 else image, model)
+        if share.ndim == 1:
+            plot_signal(bottom, image, share)
+        else:
+            bottom.imshow(overlay(255 * _unit(image, model), share) / 255)
         bottom.set_xlabel(_short(spec.labels[label], 14), fontsize=9, **AS_TYPED)
+    return figure
+
+
+def _signal_sweep(drawn: np.ndarray, reach: float) -> Figure:
+    """A panel for each dimension, from `drawn`: `(changes, dimensions, steps, channels)`."""
+    figure, grid = _grid(math.ceil(drawn.shape[1] / 4), 4, 2.8, -1.3)
+    channel, colours = drawn.std(axis=0).mean(axis=(0, 1)).argmax(), matplotlib.colormaps["coolwarm"]
+    for dimension, axes in zip(range(drawn.shape[1]), grid.flat):
+        axes.set(frame_on=True, xlabel=f"dimension {dimension}")
+        for place, signal in zip(np.linspace(0, 1, len(drawn)), drawn[:, dimension, :, channel]):
+            axes.plot(signal, color=colours(place), linewidth=1)
+    figure.suptitle(f"Channel {channel}, from {-reach:+g} (blue) to {reach:+g} (red)", fontsize=10)
     return figure
 
 
@@ -125,7 +151,9 @@ def dimension_sweep(
     dim = capsules.shape[1]
     changed = np.tile(capsules, (steps, dim, 1, 1))
     changed[:, :, index] += np.linspace(-reach, reach, steps)[:, None, None] * np.eye(dim, dtype="float32")
-    drawn = np.stack([model.decode(row, np.full(dim, index)) for row in changed])
+    drawn = np.array([[_flat(x).copy() for x in model.decode(row, np.full(dim, index))] for row in changed])
+    if drawn.ndim == 4:
+        return _signal_sweep(drawn, reach)
 
     height, width = drawn.shape[2:4]
     starts = range(0, dim, 16)
@@ -153,7 +181,7 @@ def coupling_maps(model: keras.Model, x: np.ndarray) -> np.ndarray | None:
     finest = int(np.argmax(sizes))
     summarized = [c.inputs for c in calls if isinstance(c.layer, CapsSum) and c.outputs.shape == levels[finest].shape]
     source = summarized[0] if summarized else levels[finest]
-    if len(source.shape) < 5:
+    if len(source.shape) != 5:
         return None
     try:
         couplings = _array(call.layer.couplings(call.inputs, **call.options))

@@ -95,7 +95,8 @@ def _sections(
     model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any]
 ) -> Iterator[tuple[str, Any, str]]:
     """Each section that applies: its title, its figure or table, and how to read it."""
-    names, labels, is_image = spec_of(model).labels, split.labels, len(split.input_shape) == 3
+    names, labels, kind = spec_of(model).labels, split.labels, spec_of(model).input_kind
+    can_be_drawn = kind != "vector"
     shuffled = np.random.default_rng(0).permutation(len(split))
     has_backbone = any(layer.name == "backbone" for layer in model.layers)
     sample = split.inputs(shuffled[: SAMPLE // 8 if has_backbone else SAMPLE])
@@ -129,20 +130,20 @@ def _sections(
                 "The darkest cells off the diagonal, by name.",
             )
     yield from _trust_sections(result)
-    if is_image and len(worst := plots.worst_rows(labels, scores, 16)):
+    if can_be_drawn and len(worst := plots.worst_rows(labels, scores, 16)):
         yield (
             "Worst mistakes",
             plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
             "The wrong answers that the model was surest of, with its score. Wrong labels tend to turn up here.",
         )
     with contextlib.suppress(NoPositions):
-        if is_image:
+        if can_be_drawn:
             yield (
                 "Where it looked",
                 plots.explanations(model, varied),
                 "Red places gave more than the median share of the predicted class's score.",
             )
-    if is_image and anatomy.decoder_of(model) is not None:
+    if can_be_drawn and anatomy.decoder_of(model) is not None:
         yield (
             "Reconstructions",
             plots.reconstructions(model, varied),
@@ -151,11 +152,11 @@ def _sections(
         yield (
             "What each dimension encodes",
             plots.dimension_sweep(model, varied[0]),
-            "In each column one value of the first image's most active capsule is lowered or raised. "
+            "In each column one value of the first input's most active capsule is lowered or raised. "
             "A column that does not change is a dimension that the decoder does not use.",
         )
     if any(isinstance(call.layer, CapsuleLayer) for call in anatomy.calls_of(model, sample[[0, 0]])):
-        if is_image and plots.coupling_maps(model, sample[[0, 0]]) is not None:
+        if kind == "image" and plots.coupling_maps(model, sample[[0, 0]]) is not None:
             yield (
                 "Couplings",
                 plots.coupling_map(model, varied),

@@ -20,16 +20,21 @@ def facts(model: keras.Model) -> dict[str, str]:
     seen = len(spec_of(model).seen.train) // 8
     pixels = f", values from {limits[0]:g} to {limits[1]:g}" if limits else ""
     routings = dict.fromkeys(table.name_of(layer.routing) for layer in walk(model) if isinstance(layer, DenseCaps))
+    fitting = {
+        "Image files": f"cropped to their subject, which becomes {steps.crop.ink}"
+        if steps.crop
+        else f"{'padded' if steps.fit == 'pad' else 'stretched'} to fit"
+    }
+    if spec_of(model).input_kind == "signal":
+        fitting = {"Other lengths": "padded or cut to fit" if steps.fit == "pad" else "resampled to fit"}
     return {
         "Model": model.name,
         "Input": " x ".join(str(size or "any") for size in model.input_shape[1:]) + pixels,
         "Classes": f"{model.output_shape[-1]}" + (f": {some(names, most=10)}" if names else ", unnamed"),
         "Parameters": f"{model.count_params():,}"
         + (f" ({decoder.count_params():,} in the decoder)" if decoder else ""),
-        "Image files": f"cropped to their subject, which becomes {steps.crop.ink}"
-        if steps.crop
-        else f"{'padded' if steps.to_dict().get('fit') == 'pad' else 'stretched'} to fit",
-        "Calibration": f"on {calibration['count']:,} images" if calibration else "none",
+        **fitting,
+        "Calibration": f"on {calibration['count']:,} inputs" if calibration else "none",
         "Trained on": f"{seen:,} inputs, which it recognizes" if seen else "inputs of which it has no record",
     } | ({"Routing": ", ".join(routings)} if routings else {})
 

@@ -24,6 +24,9 @@ def is_blank(model: keras.Model, images: Tensor) -> Tensor:
     """Whether an input has one colour or value all over."""
     limits, shape = spec_of(model).value_range, images.shape
     values = ops.reshape(images, (ops.shape(images)[0], -1, shape[-1] if len(shape) > 2 else 1))
+    if len(shape) == 3:  # one spike in training would stretch a signal's range, so only a flat line is blank
+        highest, lowest = (ops.where(ops.isnan(values), far, values) for far in (-1e30, 1e30))
+        return ops.max(ops.max(highest, axis=1) - ops.min(lowest, axis=1), axis=1) <= 0
     spread = ops.max(ops.max(values, axis=1) - ops.min(values, axis=1), axis=1)
     return spread <= (BLANK * (limits[1] - limits[0]) if limits else 0)
 

@@ -7,6 +7,7 @@ from keras_capsules.layers.conv_routing import ConvRouting
 from keras_capsules.layers.convolutional import ConvCaps, PrimaryCaps, Routing3D
 from keras_capsules.layers.dense import DenseCaps, DynamicRouting, FeatureCapsule
 from keras_capsules.layers.scores import ClassScores, FeatureScores
+from keras_capsules.layers.standardization import PaddingMask, Standardization
 
 __all__ = [
     "MLCE",
@@ -22,8 +23,10 @@ __all__ = [
     "FeatureScores",
     "Length",
     "Mask",
+    "PaddingMask",
     "PixelScaling",
     "PrimaryCaps",
     "Routing3D",
     "Squash",
+    "Standardization",
 ]

@@ -196,7 +196,9 @@ class DenseCaps(RoutingLayer):
         if activations is not None:
             parts = _listed(activations, 1)  # LiteRT needs their sizes, which a -1 would lose
             activations = join([ops.reshape(part, (batch, math.prod(ops.shape(part)[1:]))) for part in parts], 1)
-        path = (training, self.portable, self.explicit_votes)
+        # The quick paths spare the votes, but those of a few long capsules are far smaller than what takes their place.
+        has_few_votes = self.share_weights and all(u.shape[1] == 1 and u.shape[3] > 16 * self.dim for u, _ in flat)
+        path = (training, self.portable, self.explicit_votes or has_few_votes)
         return Votes(
             [
                 dense.shared_level(u, w, scale, *path) if self.share_weights else dense.level(u, w, *path)

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.table import Options
 from keras_capsules.serving.verification import PADDING, Answers
@@ -36,6 +37,8 @@ def of_file(model: keras.Model, outputs: Answers, options: Options) -> dict[str,
     """A file's entry, from what it answered. Shapes are those for one input."""
     taken = Preprocessor((*options.canvas, 3)) if options.canvas else Preprocessor.of(model)
     images = {"name": "images", "dtype": "float32", "shape": taken.shape, "value_range": taken.value_range}
+    if anatomy.masks_missing_values(model):
+        images["padding"] = "NaN"
     return {
         "with_preparation": options.canvas is not None,
         "dynamic_batch": options.dynamic_batch,

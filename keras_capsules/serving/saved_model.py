@@ -16,6 +16,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from keras_capsules._kernels import convolution
 from keras_capsules._utils.types import Tensor
 from keras_capsules.inference.answers import answers
+from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import decoding, preparation
 from keras_capsules.serving.portable import inlining_functions, portable_copy
@@ -45,7 +46,11 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
         return outputs | {"class_id": class_id, "class_name": tf.gather(spec_of(model).labels, class_id)}
 
     def answer_arrays(images: Tensor) -> dict[str, Tensor]:
-        return answer(tf.debugging.check_numerics(images, "The images must have no NaN or infinite pixels"))
+        if not anatomy.masks_missing_values(model):
+            return answer(tf.debugging.check_numerics(images, "The images must have no NaN or infinite pixels"))
+        missing = tf.math.is_nan(images)
+        values = tf.debugging.check_numerics(tf.where(missing, 0.0, images), "The signals must have no infinite values")
+        return answer(tf.where(missing, images, values))
 
     def read(file: Tensor) -> Tensor:
         return preparation.model_input(decoding.decode(file, preprocessor.preprocessing.levels), preprocessor)

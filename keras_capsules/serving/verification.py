@@ -15,6 +15,7 @@ from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
 from keras_capsules.inference import scoring
 from keras_capsules.inference.answers import answers, ood_score, signals
+from keras_capsules.models import anatomy
 from keras_capsules.models.copying import with_precision
 from keras_capsules.preprocessing import resizing
 from keras_capsules.preprocessing.preprocessor import Preprocessor
@@ -121,6 +122,11 @@ def probe(model: keras.Model) -> Probes:
     if png:
         pixels = np.concatenate([pixels, preprocessor.pixels(io.BytesIO(png))[None]])
     inputs = preprocessor.scale(pixels)
+    if standardization := anatomy.standardization_of(model):  # noise in the units that the model has learned
+        noise = ops.convert_to_tensor(random.standard_normal(inputs.shape, "float32"))
+        inputs = np.array(ops.convert_to_numpy(standardization.restore(noise)))
+    if anatomy.masks_missing_values(model):
+        inputs[1, 1 + inputs.shape[1] * 2 // 3 :] = np.nan
     return Probes(inputs, expected_answers(model, inputs), np.frombuffer(png, "uint8"))
 
 
