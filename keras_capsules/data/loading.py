@@ -210,6 +210,9 @@ class OpenSource:
     def _splits(self) -> list[str]:
         return sorted(self.raw.parts, key=lambda split: split != "train")
 
+    def _name(self, file: str) -> str:
+        return self.shown(self.raw.aliases.get(file, file))
+
     def overview(self) -> overview.Overview:
         parts = [self.raw.parts[split] for split in self._splits]
         return overview.of(parts, self.labels[self._splits[0]], self.request)
@@ -230,7 +233,7 @@ class OpenSource:
         elif prepare:
             request.warnings.append("--prepare has no effect: a trained model prepares pictures in its own way.")
         reader = inputs.Reader(list(raw.parts.values()), preprocessor, request, is_new)
-        splits = {split: reader.read(part, self.labels[split], self.shown) for split, part in raw.parts.items()}
+        splits = {split: reader.read(part, self.labels[split], self._name) for split, part in raw.parts.items()}
         steps = reader.preprocessor.preprocessing.to_dict()
         is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
         origin = Origin(raw.reading, dict(reader.shapes.most_common()), _report(raw, request, self.shown), is_refined)

@@ -1,4 +1,4 @@
-"""DICOM files. Of their tags, only the identifiers that tie files together leave this module, and none is stored."""
+"""DICOM files. Of their tags, only those that tie files to a patient leave this module, and none is stored."""
 
 import contextlib
 import os
@@ -19,6 +19,7 @@ class Header(NamedTuple):
     patient: str
     study: str
     series: str
+    patient_name: str
     frames: int  # 0 for a report, a contour or the like
 
 
@@ -59,9 +60,9 @@ def header(path: str) -> Header | None:
     if is_dicom(path):
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # which would quote tags
             dataset = _opened(path, with_pixels=False)
-            tags = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID")
-            patient, study, series = (str(dataset.get(tag) or "").strip() for tag in tags)
-            return Header(patient, study, series, _frame_count(dataset))
+            tags = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "PatientName")
+            patient, study, series, name = (str(dataset.get(tag) or "").strip() for tag in tags)
+            return Header(patient, study, series, name, _frame_count(dataset))
     return None
 
 

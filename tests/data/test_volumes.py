@@ -88,7 +88,8 @@ def clinic(tmp_path_factory):
     for patient in range(8):
         volume = np.random.default_rng(patient).integers(0, 4096, (3, 16, 16)).astype("uint16")
         tags = {"PatientID": f"MRN90{patient}77", "PatientName": "Quixote^Don", "PatientBirthDate": "19470923"}
-        write_series(folder / "ab"[patient % 2], volume, SeriesInstanceUID=f"1.{patient}", **tags)
+        place = folder / "ab"[patient % 2] / (f"QUIXOTE_MRN90{patient}77" if patient < 4 else "")
+        write_series(place, volume, SeriesInstanceUID=f"1.{patient}", **tags)
     return folder
 
 
@@ -118,7 +119,9 @@ def test_no_tag_of_a_patient_is_stored(clinic, tmp_path, capsys):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 contents += map(archive.read, archive.namelist())
-    assert not [tag for tag in (b"MRN90", b"Quixote", b"19470923") if any(tag in content for content in contents)]
+    assert not [
+        tag for tag in (b"MRN90", b"Quixote", b"QUIXOTE", b"19470923") if any(tag in content for content in contents)
+    ]
     rows = [line.split(",") for line in (tmp_path / "splits.csv").read_text().splitlines()[1:]]
     assert len({(split, group) for _, split, group in rows}) == 8 and "validation" in {row[1] for row in rows}
 

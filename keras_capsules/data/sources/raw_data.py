@@ -95,6 +95,7 @@ class RawData:
         class_names: The names of its numbered labels, or of the columns of its multi-hot ones.
         named_labels: Whether a table's header calls its labels so.
         in_memory: Whether a program passed the arrays.
+        aliases: The names under which files are stored in a run, where their own would name a patient.
     """
 
     parts: dict[str, Part]
@@ -102,6 +103,7 @@ class RawData:
     class_names: list[str] | None = None
     named_labels: bool = False
     in_memory: bool = False
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def labels_by_file(self) -> dict[str, Label]:
         pairs = (pair for part in self.parts.values() for pair in zip(part.files, part.labels))

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -76,14 +77,27 @@ def _group_by_patient(data: RawData, headers: Headers, request: Request) -> None
     data.reading += f", groups from {'PatientID' if has_patients else 'StudyInstanceUID'}"
 
 
+def _without_patients(names: Sequence[str], headers: Headers) -> dict[str, str]:
+    """Files and folders are often named after the patient, and a run stores their paths."""
+    patients = dict.fromkeys(header.patient or header.study for header in headers.values())
+    numbers, aliases = {patient: number for number, patient in enumerate(patients, 1)}, {}
+    for name in names:
+        if header := headers.get(name.files[0] if isinstance(name, Slices) else name):
+            words = [word for word in (header.patient, *re.split(r"[\W_]", header.patient_name)) if len(word) > 3]
+            pattern = "|".join(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])" for word in words)
+            alias = f"patient-{numbers[header.patient or header.study]}"
+            aliases[name] = re.sub(pattern, alias, name, flags=re.IGNORECASE) if words else name
+    return aliases
+
+
 def arrange(data: RawData, request: Request) -> None:
     """Groups the DICOM files of `data`, and joins slices for a model of volumes or for `--reading volumes`."""
     if not all(part.files for part in data.parts.values()):
         return
     headers = headers_of([file for part in data.parts.values() for file in part.files])
-    request.leave_out(
-        "a DICOM file without an image", blank := [f for f, header in headers.items() if not header.frames]
-    )
+    blank = [file for file, header in headers.items() if not header.frames]
+    headers = {file: header for file, header in headers.items() if header.frames}
+    request.leave_out("a DICOM file without an image", blank)
     for split, part in data.parts.items() if blank else ():
         data.parts[split] = part.take(~np.isin(part.files, blank))
     if empty := [split for split, part in data.parts.items() if not part.files]:
@@ -91,10 +105,13 @@ def arrange(data: RawData, request: Request) -> None:
     is_asked = plain(request.settings.get("group_column", "PatientID")) == "patientid"
     if headers and is_asked and "group_pattern" not in request.settings:
         request.get("group_column")
-        _group_by_patient(data, {file: header for file, header in headers.items() if header.frames}, request)
-    if request.kind in (None, "volume") and request.picks("volumes") or request.kind == "volume":
-        request.kind, data.parts = "volume", {split: _as_volumes(part, headers) for split, part in data.parts.items()}
-    elif request.kind in (None, "image") and not request.picks("images") and request.kind is None:
-        sizes = collections.Counter((os.path.dirname(file), header[:3]) for file, header in headers.items())
-        if sizes and np.median(list(sizes.values())) > 2:
-            request.notes.append("Each DICOM slice is one input. --reading volumes makes a volume of each series.")
+        _group_by_patient(data, headers, request)
+    if request.kind is None:
+        request.kind = "volume" if request.picks("volumes") else "image" if request.picks("images") else None
+    sizes = collections.Counter((os.path.dirname(file), header[:3]) for file, header in headers.items())
+    if request.kind == "volume":
+        data.parts = {split: _as_volumes(part, headers) for split, part in data.parts.items()}
+    elif request.kind is None and sizes and np.median(list(sizes.values())) > 2:
+        request.notes.append("Each DICOM slice is one input. --reading volumes makes a volume of each series.")
+    request.picks(f"{request.kind}s")
+    data.aliases = _without_patients([name for part in data.parts.values() for name in part.files], headers)
