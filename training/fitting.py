@@ -25,8 +25,6 @@ from keras_capsules.training.settings import GROUPS, Recipe
 from keras_capsules.training.starts import Starts
 from keras_capsules.training.trainer import Trainer
 
-MANY_CLASSES = 50  # the margin loss passes little gradient through a softmax this wide
-
 
 @dataclasses.dataclass
 class Run:
@@ -130,10 +128,6 @@ def check(
 
 
 def _introduction(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder) -> list[str]:
-    spec = spec_of(model)
-    is_slow = (
-        spec.num_classes >= MANY_CLASSES and objective.has_feature_capsules(model) and plan.loss != "cross_entropy"
-    )
     lines = {
         f"Device: {folder.replicas.describe()}.": True,
         f"Model: {model.name}, {model.count_params():,} parameters. Data: {data.description}, batches of "
@@ -143,7 +137,6 @@ def _introduction(model: keras.Model, data: TrainingData, plan: Recipe, folder: 
             folder.replicas.lose_xla
         ),
         "There is no validation data, so the last epoch is kept.": data.validation is None,
-        "With this many classes, feature capsules learn much faster with --loss cross_entropy.": is_slow,
     }
     return [line for line, applies in lines.items() if applies]
 

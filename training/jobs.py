@@ -1,17 +1,18 @@
 """A whole job from its settings: read the data, resolve the plan, build the model, fit it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_capsules._utils import outputs
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, overview
 from keras_capsules.data.loading import OpenSource
+from keras_capsules.inference.scoring import presence
+from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
 from keras_capsules.training import auto, effects, ensembles, previews
 from keras_capsules.training.building import build
@@ -25,15 +26,40 @@ from keras_capsules.training.settings import AUTO, INHERITED, Recipe, layered
 from keras_capsules.training.starts import Starts
 
 
-def _overview(found: OpenSource | None, recipe: Recipe) -> overview.Overview:
-    if found is not None:
-        return found.overview()
-    return overview.Overview(np.ones(recipe.data.num_classes))  # it has been decoded for a model of its own size
+def overview_of(source: OpenSource | None, recipe: Recipe) -> overview.Overview:
+    """Of the recipe's data, which is either open or loaded."""
+    if source is not None:
+        return source.overview()
+    data: Data = recipe.data  # it has been decoded for a model of its own size
+    counts = presence(next(iter(data.splits.values())).labels, data.num_classes).sum(axis=0)
+    shape = None if Preprocessor(data.input_shape).takes_pictures else data.input_shape
+    return overview.Overview(counts, input_shape=shape, has_test=bool(data.test or data.validation))
+
+
+def with_choices(
+    stored: Mapping[str, Any],
+    given: Mapping[str, Any],
+    glance: Callable[[], overview.Overview],
+    starts: Starts,
+    of_data: Mapping[str, Any] | None = None,
+) -> tuple[Recipe, Starts, str]:
+    """The recipe with what `auto` chooses, the models to start from, and the reason. A `stored` run has chosen."""
+    layers = [stored, of_data or {}, given]
+    recipe, choice = layered(*layers), auto.Choice({"model": stored.get("model")})
+    if not stored:
+        choice = auto.choose(recipe, given.keys(), glance, starts.model)
+    recipe = layered(choice.settings, *layers, {"model": choice.settings.get("model")} if recipe.model == AUTO else {})
+    return recipe, Starts.of(recipe) if starts.model is None and recipe.from_model else starts, choice.reason
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are given in any of the layers, of which the later go first."""
+    return {name: value for layer in layers for name, value in layer.items() if value is not None}
 
 
 def _budget(plan: Recipe, data: Data) -> str:
     augmentation = [name for name, value in plan.part("augmentation").items() if value and value != "none"]
-    size = "x".join(map(str, plan.resize_to or data.input_shape[:2]))
+    size = "x".join(map(str, plan.resize_to or data.input_shape[:-1]))
     return f"{size}, {sum(plan.epochs)} epochs, augmentation: {', '.join(augmentation) or 'none'}"
 
 
@@ -64,8 +90,7 @@ def train(
     with using(devices, distributed):
         folder = RunFolder(out_dir, Replicas(), overwrite)
         stored, in_recipe = folder.settings(), read_settings(recipe)
-        layers = [stored, in_recipe, settings]
-        given, asked = layered(*layers), layered(in_recipe, settings)
+        given, asked = layered(stored, in_recipe, settings), layered(in_recipe, settings)
         if given.from_model is not None and (fixed := layered(settings).changed(*INHERITED)):
             raise ValueError(f"A fine-tuned model keeps its architecture and size, so {fixed[0]} cannot be set.")
         folder.check(given)
@@ -74,15 +99,8 @@ def train(
 
         starts = Starts.of(given)
         with opened(given, starts.model) as found:
-            choice = auto.Choice({"model": stored.get("model")})  # a run that goes on has made its choices
-            if not stored:
-                names = {name for layer in layers for name, value in layer.items() if value is not None}
-                choice = auto.choose(given, names, functools.partial(_overview, found, given), starts.model)
-            given = layered(
-                choice.settings, *layers, {"model": choice.settings.get("model")} if given.model == AUTO else {}
-            )
-            if starts.model is None and given.from_model is not None:
-                starts = Starts.of(given)
+            glance = functools.partial(overview_of, found, given)
+            given, starts, reason = with_choices(stored, merged(in_recipe, settings), glance, starts)
             effects.warn(effects.given_in(asked, effects.of_model(given) | effects.of_optimizer(given, optimizer)))
             data = read(given, starts.model, starts.seen, folder.splits(given), found=found)
         data = with_teachers_inputs(data, given, starts.teacher)
@@ -93,7 +111,7 @@ def train(
         in_run = bool(preview and folder.path and preview.parent.resolve() == folder.path.resolve())
         if preview and not in_run and folder.replicas.writes:
             previews.write(source, preview)
-        advice = choice.reason and f"Chosen for this data: {choice.reason}; {_budget(plan, source)}."
+        advice = reason and f"Chosen for this data: {reason}; {_budget(plan, source)}."
         extras = Extras(
             asked, starts, optimizer, callbacks or (), verbose, shows_inputs=in_run, advice=advice, cache=folder.path
         )

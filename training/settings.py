@@ -14,8 +14,6 @@ from keras_capsules._utils import checks
 from keras_capsules.models.table import ARCHITECTURES, ROWS, Architecture
 
 AUTO = "auto"
-# What `compare` trains by default.
-MODELS = ("capsnet", "deepcaps", "dl_capsnet", "feature_capsnet", "cnn")
 PROTOCOLS = ("none", "affine", "overlap", "rotation", "few_shot")
 MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
 # What shapes an architecture, and so what a fine-tuned model brings with it.

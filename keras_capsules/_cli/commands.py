@@ -18,7 +18,7 @@ from keras_capsules._utils.log import note
 from keras_capsules.inference.predicting import UnreadableWarning
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.pretrained import manifest, path_of, resolve
-from keras_capsules.training.settings import MODELS, Recipe, parse_size
+from keras_capsules.training.settings import Recipe, parse_size
 
 
 def _settings(arguments: Namespace, *without: str) -> dict[str, Any]:
@@ -32,6 +32,10 @@ def _print_json(value: Any) -> None:
 
 def _print_table(rows: Sequence[Sequence[Any]]) -> None:
     print(tables.plain(rows, header=False))
+
+
+def _inputs(model: keras.Model) -> str:
+    return f"{kc.spec_of(model).input_kind}s"
 
 
 def train(arguments: Namespace) -> None:
@@ -55,8 +59,8 @@ def train(arguments: Namespace) -> None:
     for prefix, title in (("val", "Validation"), ("test", "Test")):
         if f"{prefix}_accuracy" in run.metrics:
             keys = ("accuracy", "accuracy_low", "accuracy_high", "balanced_accuracy", "count")
-            line = "{} accuracy: {:.4f} (95% interval {:.4f} to {:.4f}; balanced {:.4f}) on {:,} inputs"
-            print(line.format(title, *(run.metrics[f"{prefix}_{key}"] for key in keys)))
+            line = "{} accuracy: {:.4f} (95% interval {:.4f} to {:.4f}; balanced {:.4f}) on {:,} {}"
+            print(line.format(title, *(run.metrics[f"{prefix}_{key}"] for key in keys), _inputs(run.model)))
     print(f"Model: {out / 'model.keras'}")
 
 
@@ -72,12 +76,12 @@ def evaluate(arguments: Namespace) -> None:
     options = _settings(arguments, "model", "data")
     options |= {"robustness": arguments.robustness, "unknown": arguments.unknown}
     options |= {"include_training": arguments.include_training}
-    result = kc.evaluate(arguments.model, arguments.data, **options)
+    result = kc.evaluate(model := usable(arguments.model), arguments.data, **options)
     scope = evaluating.scope_of(result["split"], result["left_out"])
     if arguments.json:
         note(f"Scored {scope}.")
         return _print_json(result)
-    print(f"Scored {scope}: {result['count']:,} images. {score_tables.resampled(result)}")
+    print(f"Scored {scope}: {result['count']:,} {_inputs(model)}. {score_tables.resampled(result)}")
     _print_table(score_tables.overall(result))
     robustness = [score_tables.robustness(result["robustness"])] if arguments.robustness else []
     for rows in (score_tables.classes(result["per_class"]), *robustness, *score_tables.trust(result).values()):
@@ -91,27 +95,28 @@ def calibrate(arguments: Namespace) -> None:
         raise ValueError(f"{arguments.model} is a pretrained model, which stays as it is. Name a new file with --out.")
     model = kc.calibrate(arguments.model, arguments.data, out=arguments.out, **_settings(arguments, "model", "data"))
     assert model.calibration is not None
-    print(f"Calibrated on {model.calibration['count']:,} images: {target}")
+    print(f"Calibrated on {model.calibration['count']:,} {_inputs(model)}: {target}")
 
 
 def _csv_rows(results: list[dict[str, Any]]) -> Iterator[list[Any]]:
     """`confidence` and `known` follow the scores, if any row has a value for them, and then `angle`."""
-    keys = [key for key in ("path", "label", "score", "labels") if key in results[0]]
+    keys = [key for key in ("path", "row", "label", "score", "labels", "objects") if any(key in row for row in results)]
     judged = any(result["known"] is not None for result in results)
     last = [key for key in ("angle",) if key in results[0]]
     yield [*keys, *results[0]["scores"], *("confidence", "known") * judged, *last]
     for result in results:
-        cells = ("|".join(result[key]) if key == "labels" else result[key] for key in keys)
+        cells = ("|".join(result[key]) if key in ("labels", "objects") else result.get(key) for key in keys)
         known = None if result["known"] is None else json.dumps(result["known"])
         yield [*cells, *result["scores"].values(), *(result["confidence"], known) * judged, *map(result.get, last)]
 
 
 def _text_row(result: dict[str, Any]) -> list[Any]:
-    labels = ", ".join(result.get("labels", [result["label"]])) or None
+    labels = ", ".join(result.get("objects") or result.get("labels", [result["label"]])) or None
     best = result.get("top") or [{"label": labels, "score": result["score"]}]
     cells = (cell for entry in best for cell in (entry["label"], entry["score"]))
     angle = [f"{round(result['angle']):+d} degrees"] if "angle" in result else []
-    return [result["path"], *cells, *angle, "unknown" if result["known"] is False else ""]
+    path = f"{result['path']}[{result['row']}]" if "row" in result else result["path"]
+    return [path, *cells, *angle, "unknown" if result["known"] is False else ""]
 
 
 def predict(arguments: Namespace) -> int:
@@ -130,6 +135,7 @@ def predict(arguments: Namespace) -> int:
             all_scores=bool(arguments.csv),
             show_input=arguments.show_input,
             explain=arguments.explain,
+            **({"separate": arguments.separate} if arguments.separate else {}),
             skip_unreadable=True,
         )
     unreadable = [warning for warning in caught if warning.category is UnreadableWarning]
@@ -150,6 +156,8 @@ def predict(arguments: Namespace) -> int:
         note(f"What the model saw is in {arguments.show_input}.")
     if arguments.explain and results:
         note(f"Where it looked is in {arguments.explain}.")
+    if arguments.separate and results:
+        note(f"The objects' drawings are in {arguments.separate}.")
     return 1 if unreadable else 0
 
 
@@ -193,22 +201,27 @@ def inspect(arguments: Namespace) -> None:
         print(f"\nReport: {page}")
 
 
-def compare(arguments: Namespace) -> None:
-    from keras_capsules.training.comparison import table
+def _seeds(text: str) -> int | list[int]:
+    if not all(seed.strip().isdecimal() for seed in text.rstrip(",").split(",")):
+        raise ValueError(f"--seeds must be a count such as 3, or a list such as 0,1,2, but is {text!r}.")
+    return [int(seed) for seed in text.rstrip(",").split(",")] if "," in text else int(text)
 
-    if not all(seed.strip().isdecimal() for seed in arguments.seeds.rstrip(",").split(",")):
-        raise ValueError(f"--seeds must be a count such as 3, or a list such as 0,1,2, but is {arguments.seeds!r}.")
-    seeds = [int(seed) for seed in arguments.seeds.rstrip(",").split(",")]
-    names = [name for item in arguments.models or MODELS for name in ([item] if ":" in item else item.split(","))]
-    summary = kc.training.compare(
-        names,
+
+def compare(arguments: Namespace) -> None:
+    from keras_capsules.training.comparison import MODELS
+    from keras_capsules.training.comparison_tables import results_text
+
+    items = arguments.models or MODELS
+    rows = kc.training.compare(
+        [name for item in items for name in ([item] if ":" in item or Path(item).exists() else item.split(","))],
         out_dir=arguments.out,
-        seeds=seeds if "," in arguments.seeds else seeds[0],
+        folds=arguments.folds,
+        seeds=None if arguments.seeds is None else _seeds(arguments.seeds),
         recipe=arguments.recipe,
         overwrite=arguments.overwrite,
         **_settings(arguments),
     )
-    _print_json(summary) if arguments.json else print(table(summary, arguments.format), end="")
+    _print_json(rows) if arguments.json else print(results_text(rows, arguments.format), end="")
 
 
 def zoo(arguments: Namespace) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from keras_capsules import __version__
-from keras_capsules.training.settings import MODELS, Recipe
+from keras_capsules.training.settings import Recipe
 
 MODEL_HELP = "a .keras file, a run folder or a pretrained name"
 UNKNOWN_HELP = "out-of-distribution images, to measure how well the model rejects them"
@@ -97,12 +97,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "label image files")
     predict.add_argument(
-        "paths", nargs="+", metavar="IMAGE_OR_FOLDER", help="image files, or folders to search for them"
+        "paths", nargs="+", metavar="IMAGE_OR_FOLDER", help="images, scans, files of recordings, or folders of them"
     )
     predict.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
     predict.add_argument("--csv", nargs="?", const="-", metavar="FILE", help="every score, to FILE or the screen")
     predict.add_argument("--show-input", nargs="?", const="model-input", metavar="DIR", help="save what the model saw")
     predict.add_argument("--explain", metavar="DIR", help="save each image with the places that gave its score in red")
+    predict.add_argument("--separate", metavar="DIR", help="name the two objects in each image, and draw each alone")
 
     export = command("export", "write a model for TF Serving, LiteRT or ONNX Runtime", prints_json=False)
     export.add_argument("directory", metavar="DIR", help="the folder to write")
@@ -134,19 +135,21 @@ def build_parser() -> argparse.ArgumentParser:
     inspect.add_argument("--include-training", action="store_true", help=TRAINING_HELP)
     _add_settings(inspect, READING)
 
-    compare = command("compare", "train several models on the same splits and seeds", False)
+    compare = command("compare", "train several models on the same splits or folds, and test their differences", False)
     run_options(compare, "comparison")
     compare.add_argument(
         "--models",
         nargs="+",
         metavar="NAME[:KEY=VALUE...]",
-        help=f"architectures, each with its own settings, such as capsnet:width=0.5 [{' '.join(MODELS)}]",
+        help="auto, probe, architectures, pretrained names or .keras files, each with its own settings, such as "
+        "capsnet:width=0.5; the others are tested against the first [auto probe cnn]",
     )
-    compare.add_argument("--seeds", default="3", metavar="N_OR_LIST", help="how many seeds, or which: 0,1,2 [3]")
+    compare.add_argument("--folds", type=int, metavar="K", help="cross-validate, so that every input is scored once")
+    compare.add_argument("--seeds", metavar="N_OR_LIST", help="how many seeds, or which: 0,1,2 [3, or with --folds 1]")
     compare.add_argument(
         "--format", choices=("markdown", "latex"), default="markdown", help="the printed table's format [markdown]"
     )
-    _add_settings(compare, without=("model", "from_model"))
+    _add_settings(compare, without=("model",))
 
     command("zoo", "list the pretrained models", False)
     command("info", "print the versions, the backend, the devices and the routing kernel, for bug reports", False)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_capsules.data import Data, Split, protocols
+from keras_capsules.data import Data, Split, protocols, unlabelled
 from keras_capsules.data.listing import find_images
 from keras_capsules.data.loading import load_for
 from keras_capsules.evaluation import metrics, trust
 from keras_capsules.inference import answers, scoring, unseen
-from keras_capsules.inference.predicting import pictures_in
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import ModelSpec, spec_of
@@ -74,12 +73,10 @@ def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
     elif is_path or isinstance(source, Data) or isinstance(source, tuple) and len(source) == 2:
         data = source if isinstance(source, Data) else load_for("unknown", source, model)
         return scoring.batches_of(checked_split(model, list(data.splits.values())[-1]))
-    if not (pictures := list(pictures_in(source))):
-        raise ValueError("unknown holds no pictures.")
-    preprocessor = Preprocessor.of(model)
-    size = scoring.batch_size_for(preprocessor.shape)
-    parts = (pictures[start : start + size] for start in range(0, len(pictures), size))
-    return (preprocessor.scale(np.stack([preprocessor.pixels(item) for item in part])) for part in parts)
+    spec = spec_of(model)
+    if not (inputs := unlabelled.find(source, spec)):
+        raise ValueError("unknown holds no inputs.")
+    return (batch for _, batch in unlabelled.batches(inputs, spec, scoring.batch_size_for(Preprocessor.of(spec).shape)))
 
 
 def measured(model: keras.Model, split: Split, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:

@@ -143,6 +143,12 @@ class Sample:
         variances = self.sums(estimate.weights) ** 1.5  # inputs of a group are neither independent nor the same
         return float(variances.sum()) ** 2 / _squares(variances)
 
+    def _fewest(self, estimate: Estimate) -> float:
+        """Its size if each group were worth one input."""
+        if self.count == len(self.units):
+            return estimate.size
+        return min(estimate.size, 1 / _squares(self.sums(estimate.weights)))
+
     def _spread(self, estimate: Estimate) -> tuple[float, float]:
         """The variance, and its degrees of freedom by Satterthwaite's rule."""
         freedom = max(1.0, self._effective_groups(estimate) - 1)
@@ -159,9 +165,7 @@ class Sample:
         share, size = min(max(estimate.value, 0.0), 1.0), estimate.size
         variance, freedom = self._spread(estimate)
         count = 1 + share * (1 - share) / variance if variance > 1e-20 else size
-        fewest = size  # if each group were worth one input
-        if self.count < len(self.units):
-            fewest = min(size, 1 / _squares(self.sums(estimate.weights)))
+        fewest = self._fewest(estimate)
         if fewest < size or estimate.run_variance[0]:
             least = 1 if estimate.run_variance[0] else min(count, fewest)
             count = max(count * float(Z / special.stdtrit(freedom, UPPER)) ** 2, least)
@@ -207,8 +211,9 @@ class Sample:
 
         One imagined win for each model keeps a few lone wins from counting, as in McNemar's exact test.
         """
-        floor = 2 * (1 + estimate.value**2) / estimate.size**2
         variance, freedom = self._spread(estimate)
+        doubt = 1 / (1 + variance * estimate.size**2) ** 4  # where the models hardly disagree, a win may be a group's
+        floor = 2 * (1 + estimate.value**2) * ((1 - doubt) / estimate.size**2 + doubt / self._fewest(estimate) ** 2)
         if self.count < 2:
             return [-1.0, 1.0], 1.0
         p_value = 2 * special.stdtr(freedom, -abs(estimate.value) / math.sqrt(variance + floor))

@@ -17,7 +17,7 @@ from keras_capsules.inference.pictures import PictureFolder, overlay
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models import explanation
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.spec import ModelSpec, spec_of
+from keras_capsules.spec import spec_of
 
 
 def _picture_name(item: unlabelled.Input) -> str | None:
@@ -102,7 +102,3 @@ def predict(
 
 class UnreadableWarning(UserWarning):
     """`predict` went on without a file."""
-
-
-def pictures_in(given: Any) -> list[Any]:
-    return [item.source for item in unlabelled.find(given, ModelSpec((None, None, 3), 1))]

@@ -1,0 +1,190 @@
+"""The paragraph of methods of a comparison, written from its plans and splits."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import scipy
+import sklearn
+
+from keras_capsules._utils.tables import printable
+from keras_capsules._utils.versions import versions
+from keras_capsules.data import Split
+from keras_capsules.models.table import ROWS
+from keras_capsules.spec import spec_of
+from keras_capsules.training import identity
+from keras_capsules.training.contenders import Contender
+from keras_capsules.training.outcomes import LEVEL, Comparison, name_of
+from keras_capsules.training.settings import Recipe
+
+_SABOUR = "Sabour et al., 2017"
+_MODELS = {
+    "capsnet": f"CapsNet ({_SABOUR})",
+    "deepcaps": "DeepCaps (Rajasegaran et al., 2019)",
+    "dl_capsnet": "DL-CapsNet (Shiri and Baniasadi, 2022)",
+    "feature_capsnet": "a network with feature capsules (Mandal et al., 2019)",
+    "efficient_capsnet": "Efficient-CapsNet (Mazzia et al., 2021)",
+    "matrix_capsnet": "a network of matrix capsules (Hinton et al., 2018)",
+    "cnn": "a plain convolutional network",
+}
+_BODIES = {"dinov2": "Oquab et al., 2024", "vit": "Dosovitskiy et al., 2021", "resnet": "He et al., 2016"}
+_TITLES = {
+    "Dosovitskiy et al., 2021": "An image is worth 16x16 words: transformers for image recognition at scale",
+    "He et al., 2016": "Deep residual learning for image recognition",
+    "Hinton et al., 2018": "Matrix capsules with EM routing",
+    "Holm, 1979": "A simple sequentially rejective multiple test procedure",
+    "Mandal et al., 2019": "Using dynamic routing to extract intermediate features for developing scalable capsule "
+    "networks",
+    "Mazzia et al., 2021": "Efficient-CapsNet: capsule network with self-attention routing",
+    "Oquab et al., 2024": "DINOv2: learning robust visual features without supervision",
+    "Pedregosa et al., 2011": "Scikit-learn: machine learning in Python",
+    "Rajasegaran et al., 2019": "DeepCaps: going deeper with capsule networks",
+    _SABOUR: "Dynamic routing between capsules",
+    "Shiri and Baniasadi, 2022": "DL-CapsNet: a deep and light capsule network",
+    "Wilson, 1927": "Probable inference, the law of succession, and statistical inference",
+}
+_IN_WORDS = ("epochs", "batch_size", "learning_rate", "schedule", "muon", "loss", "monitor", "validation_fraction")
+_NAMED = ("model", "from_model", "backbone", "backbone_revision", "freeze", "resize_to", "seed", "teacher")
+_LIBRARIES = {"keras_capsules": "keras-capsules", "tensorflow": "TensorFlow", "jax": "JAX", "torch": "PyTorch"}
+
+
+def _listed(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _range(splits: Iterable[object]) -> str:
+    sizes = [len(split) if isinstance(split, Split) else 0 for split in splits]
+    return " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+
+
+def _data(comparison: Comparison) -> Iterator[str]:
+    source, (folds, plan) = comparison.source, (comparison.contenders[0].folds, comparison.contenders[0].plan)
+    kind, tested = f"{source.input_kind}s", len(comparison.labels)
+    groups = {str(group) for split in source.splits.values() if split.groups is not None for group in split.groups}
+    classes = f"{source.num_classes:,} classes"
+    if source.num_classes <= 10:
+        rows = [split.labels for split in source.splits.values()]
+        counts = (sum((y[:, i] if y.ndim == 2 else y == i).sum() for y in rows) for i in range(source.num_classes))
+        classes += f" ({'; '.join(f'{name}: {count:,}' for name, count in zip(source.labels, counts))})"
+    total, in_groups = sum(map(len, source.splits.values())), len(groups - {""})
+    yield f"The data comprised {total:,} {kind} of {classes}{f' in {in_groups:,} groups' * bool(in_groups)}."
+    whole = f"{'groups and ' * bool(in_groups)}copies of one input"
+    if comparison.folds:
+        if source.test:
+            yield f"Its {len(source.test):,} published test {kind} were not used."
+        yield (
+            f"We used stratified {comparison.folds}-fold cross-validation that kept {whole} within one fold, so that "
+            f"each of {tested:,} {kind} was scored once, by a model that had not seen it."
+        )
+    elif source.test:
+        leaks = "as published" if plan.keep_copies else f"and {whole} that reached into it were kept out of training"
+        yield f"We scored {tested:,} {kind} of its own test split, {leaks}."
+    else:
+        yield f"We held out {tested:,} {kind} for testing, stratified by class and keeping {whole} whole."
+    train, validation = _range(data.train for data in folds), _range(data.validation for data in folds)
+    checkpoint = f"and {validation} others served to choose its checkpoint and to calibrate it"
+    if validation == "0":
+        checkpoint = "and its last epoch was kept"
+    yield f"{'In each fold, a' if comparison.folds else 'Each'} network was trained on {train} {kind}, {checkpoint}."
+    if plan.protocol != "none":
+        yield f"Training and test inputs were derived by the protocol {plan.protocol} of keras-capsules."
+
+
+def _body(plan: Recipe) -> str:
+    name = name_of(plan.backbone)
+    details = [paper for key, paper in _BODIES.items() if re.search(rf"\b{key}", name.lower())][:1]
+    details += [f"revision {plan.backbone_revision[:9]}"] if plan.backbone_revision else []
+    return f"the {'frozen ' * bool(plan.freeze)}pretrained {name}" + f" ({'; '.join(details)})" * bool(details)
+
+
+def _kind(contender: Contender) -> str:
+    plan, start = contender.plan, contender.starts.model
+    if contender.entry.builder is not None:
+        return "a network of our own"
+    if plan.backbone is not None and start is None:
+        return f"a capsule head ({_SABOUR}) on {_body(plan)}"
+    architecture = plan.model if start is None else spec_of(start).architecture
+    name = ROWS[architecture].builder if architecture in ROWS else "model"
+    kind = _MODELS.get(str(architecture), f"the capsule network ({_SABOUR}) {name} of keras-capsules")
+    if start is None:
+        return f"{kind} with random initial weights"
+    return f"{kind}, started from {name_of(plan.from_model)}{' with its weights frozen' * bool(plan.freeze)}"
+
+
+def _training(contender: Contender) -> str:
+    plan = contender.plan
+    optimizer = "Muon and AdamW" if plan.muon else "AdamW" if plan.weight_decay else "Adam"
+    epochs = f"{plan.epochs[0]} epochs" + f" and {plan.epochs[1]} with tighter margins" * bool(plan.epochs[1])
+    text = (
+        f"It was trained for {epochs} with the {str(plan.loss).replace('_', '-')} loss, {optimizer} at a learning rate "
+        f"of {plan.learning_rate:g} ({plan.schedule} schedule) and batches of {plan.batch_size}"
+    )
+    if plan.teacher is not None:
+        text += f", distilling from {name_of(plan.teacher)}"
+    if contender.folds[0].validation:
+        text += f", and the epoch with the best validation {plan.monitor.replace('_', ' ')} was kept"
+    values = identity.as_text(plan.part("model", "training")) | ({} if plan.epochs[1] else {"hard_margin": None})
+    others = {key: value for key, value in values.items() if key not in (*_IN_WORDS, *_NAMED) and value is not None}
+    others = {key: value for key, value in others.items() if key == "width" or value != vars(Recipe)[key]}
+    changes = {key: value for key, value in plan.part("augmentation").items() if value and value != "none"}
+    parts = {"Other settings": others, "Augmentation": changes}
+    lists = (
+        f" {title}: {', '.join(f'{key} {value}'.replace('_', ' ', key.count('_')) for key, value in part.items())}."
+        for title, part in parts.items()
+        if part
+    )
+    return f"{text}.{''.join(lists)}{' There was no augmentation.' * (not changes)}"
+
+
+def _model(contender: Contender, parameters: int) -> str:
+    plan, title = contender.plan, contender.entry.title
+    size = "x".join(map(str, contender.folds[0].example.input_shape))
+    size += f" enlarged to {'x'.join(map(str, plan.resize_to))}" if plan.resize_to else ""
+    if not contender.entry.is_probe:
+        return f'"{title}" was {_kind(contender)}, with {parameters:,} parameters and inputs of {size}. ' + _training(
+            contender
+        )
+    features = "raw values" if plan.backbone is None else f"pooled features of {_body(plan)}"
+    weights = "" if plan.class_weight == "none" else ", with class weights"
+    return (
+        f'"{title}" was an L2-regularized logistic regression (C = 1{weights}; Pedregosa et al., 2011) on the '
+        f"standardized {features}, for inputs of {size}, fitted to the training"
+        f"{' and validation' * (bool(contender.folds[0].validation) and not plan.shots)} inputs."
+    )
+
+
+def _statistics(comparison: Comparison) -> Iterator[str]:
+    sample, seeds, titles = comparison.scorer.sample, comparison.seeds, list(comparison.scores)
+    if comparison.folds:
+        yield "Scores were computed on the pooled predictions of all folds."
+    if len(seeds) > 1:
+        yield f"Each network was trained with the seeds {_listed(map(str, seeds))}, and scores are their mean."
+    else:
+        yield f"Each network was trained with one seed ({seeds[0]})."
+    left_out = "one input" if sample.count == len(comparison.labels) else f"one of the {sample.count:,} groups"
+    runs = "seeds" if len(seeds) > 1 else "folds" if comparison.folds else ""
+    yield (
+        "The 95% confidence intervals are score intervals (Wilson, 1927) at the effective sample size given by a "
+        f"jackknife that leaves out {left_out} at a time"
+        + f", with any excess variance between {runs} added" * bool(runs)
+        + "."
+    )
+    if len(titles) > 1:
+        correction = f", corrected for {len(titles) - 1} comparisons (Holm, 1979)" * (len(titles) > 2)
+        yield (
+            f'The accuracy of each model was compared with that of "{titles[0]}" on the same inputs, by a two-sided '
+            f"paired t-test with the jackknife's variance, at a level of {LEVEL}{correction}."
+        )
+
+
+def text(comparison: Comparison) -> str:
+    """The paragraph, and the works that it cites."""
+    used = versions() | {"scikit-learn": sklearn.__version__, "scipy": scipy.__version__}
+    names = _LIBRARIES | {"python": "Python", "keras": "Keras", "numpy": "NumPy", "scipy": "SciPy"}
+    models = (
+        _model(each, row["parameters"]) for each, row in zip(comparison.contenders, comparison.rows) if row["seeds"]
+    )
+    software = f"We used {_listed(f'{names.get(name, name)} {version}' for name, version in used.items())}."
+    paragraph = printable(" ".join([*_data(comparison), *models, *_statistics(comparison), software]))
+    cited = (f"{paper.replace(', ', ' (')}). {title}.\n" for paper, title in _TITLES.items() if paper in paragraph)
+    return f"{paragraph}\n\nReferences\n\n{''.join(cited)}"

@@ -1,0 +1,104 @@
+"""The baseline `probe`: logistic regression on a frozen body's features, or without one on the raw values."""
+
+import json
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import StandardScaler
+
+from keras_capsules._utils import outputs
+from keras_capsules._utils.nesting import walk
+from keras_capsules.data import Split
+from keras_capsules.data.listing import OUTPUT_MARK
+from keras_capsules.data.overview import Overview
+from keras_capsules.inference import scoring
+from keras_capsules.models import hub, vit
+from keras_capsules.models.table import HEAD
+from keras_capsules.training import auto, features, identity
+from keras_capsules.training.feed import TrainingData
+from keras_capsules.training.settings import Recipe, layered
+
+FILE = "scores.npz"
+ITERATIONS = 1000
+
+
+def recipe_for(given: Recipe, heads: Sequence[Recipe], glance: Callable[[], Overview]) -> Recipe:
+    """That of a capsule head on the probe's body, which sees the images as the first of `heads` on that body does."""
+    if given.backbone is None and glance().size is None:
+        return given.updated(model=HEAD)
+    body = given.backbone or auto.BODY
+    try:
+        checkpoint = hub.find(body, given.backbone_revision) if hub.is_name(body) else None
+    except hub.Unreachable as error:
+        if given.backbone is not None:
+            raise
+        warnings.warn(f"{error} The probe works on the raw pixels instead, and is a far weaker baseline.", stacklevel=2)
+        return given.updated(model=HEAD)
+    chosen: dict[str, Any] = {"backbone_revision": checkpoint and checkpoint.revision}
+    if twin := next((head for head in heads if head.backbone == body and head.from_model is None), None):
+        chosen = {name: vars(twin)[name] for name in ("backbone_revision", "image_size", "resize_to")}
+    elif given.backbone is None:
+        chosen |= auto.body_size(glance())
+    if given.image_size is not None:
+        chosen = {"backbone_revision": chosen["backbone_revision"]}
+    return layered(chosen, vars(given), {"model": HEAD, "backbone": body, "freeze": True})
+
+
+class Probe:
+    """`backbone` is None for the raw values. `cache` is the folder that keeps its features."""
+
+    def __init__(self, plan: Recipe, backbone: keras.Model | None, cache: Path | None, verbose: bool) -> None:
+        self._plan, self._backbone, self._cache, self._verbose = plan, backbone, cache, verbose
+        self._has_tokens = backbone is not None and any(isinstance(layer, vit.TokenMap) for layer in walk(backbone))
+        self._identity = [identity.of_model(backbone), plan.class_weight]
+
+    def _vectors(self, split: Split, title: str) -> np.ndarray:
+        if self._backbone is None:
+            return split.inputs().reshape(len(split), -1)
+        maps = features.of(self._backbone, split, self._cache, title if self._verbose else None)
+        pool = vit.probe_features if self._has_tokens else lambda batch: batch.mean(axis=(1, 2))
+        return np.concatenate([pool(batch) for batch in scoring.batches_of(maps)])
+
+    def _fitted(self, x: np.ndarray, labels: np.ndarray, test: np.ndarray, classes: int) -> dict[str, Any]:
+        started, scaler, weights = time.monotonic(), StandardScaler(copy=False), self._plan.class_weight
+        with np.errstate(invalid="ignore"):  # a step that every training signal lacks
+            x, test = (
+                np.nan_to_num(values, copy=False) for values in (scaler.fit_transform(x), scaler.transform(test))
+            )
+        if isinstance(weights, dict):
+            weights = None if labels.ndim == 2 else {int(y): weights.get(str(y), 1.0) for y in np.unique(labels)}
+        model = LogisticRegression(max_iter=ITERATIONS, class_weight=None if weights == "none" else weights)
+        scores = np.zeros((len(test), classes), "float32")
+        if labels.ndim == 2:
+            scores[:] = OneVsRestClassifier(model).fit(x, labels).predict_proba(test)[:, -classes:]
+        else:
+            scores[:, np.unique(labels)] = model.fit(x, labels).predict_proba(test)
+        parameters = (x.shape[1] + 1) * (1 if labels.ndim == 1 and classes == 2 else classes)
+        parameters += self._backbone.count_params() if self._backbone else 0
+        return {"scores": scores, "parameters": parameters, "seconds": round(time.monotonic() - started, 1)}
+
+    def answers(self, data: TrainingData, folder: Path | None) -> tuple[np.ndarray, int, float]:
+        """The test split's scores, the number of parameters and the seconds of fitting, from `folder` if it has them.
+
+        It has no checkpoint to choose, so it learns from the validation split too, unless that would be more `shots`.
+        """
+        assert data.source is not None
+        splits = {name: x for name, x in data.source.splits.items() if name != "validation" or not self._plan.shots}
+        key = json.dumps([*self._identity, *(split.scan[0] for split in splits.values())])
+        result = dict(np.load(folder / FILE)) if folder and outputs.is_ours(folder / FILE) else {}
+        if str(result.get("key")) != key:
+            *learned, test = (self._vectors(split, name) for name, split in splits.items())
+            labels = np.concatenate([split.labels for name, split in splits.items() if name != "test"])
+            result = self._fitted(np.concatenate(learned), labels, test, data.source.num_classes)
+            if folder:
+                with outputs.writing(folder / FILE) as partial:
+                    np.savez(partial, key=key, **result)
+                (folder / OUTPUT_MARK).touch()
+        return result["scores"], int(result["parameters"]), float(result["seconds"])
