@@ -10,7 +10,7 @@ from keras import layers
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import ClassScores, DenseCaps, Squash
-from keras_capsules.models import parts
+from keras_capsules.models import parts, poses
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.parts import MOMENTUM, axes_of, scaled
 from keras_capsules.routing import table
@@ -31,6 +31,7 @@ def CapsNeXt(
     routing: Any = "dynamic",
     squash: Any = "standard",
     reconstruction_weight: float = 0.4,
+    keep_poses: bool = False,
 ) -> CapsuleModel:
     """Three residual cells, and class capsules routed from vote matrices that all positions share.
 
@@ -39,6 +40,9 @@ def CapsNeXt(
 
     `input_shape` may also be a signal's `(steps, channels)` or a volume's `(depth, height, width, channels)`. Those may
     be in any unit, and NaN marks a signal's padding and missing values. An image's `value_range` is 0-255 by default.
+
+    With `keep_poses`, each position has its own vote matrices, the class capsules have 32 values, and the decoder is
+    deeper, so that `separate` can draw an image's objects where they are. `train` sets it under the protocol `overlap`.
     """
     num_classes = checks.whole("num_classes", num_classes)
     inputs, x = parts.any_input(input_shape, value_range, resize_to)
@@ -49,9 +53,12 @@ def CapsNeXt(
     x = _cell(x, _channels(320, width), pool, "cell_2")
     x = _cell(x, _channels(640, width), pool, "cell_3")
     x = _primary_capsules(x, squash)
-    capsules = _class_capsules(num_classes, routing, routings, squash)(x, **parts.padding_mask(inputs, 3))
+    if keep_poses and len(shape) != 3:
+        raise ValueError(f"keep_poses needs images (height, width, channels), but the inputs are {tuple(shape)}.")
+    class_capsules = (poses.class_capsules if keep_poses else _class_capsules)(num_classes, routing, routings, squash)
+    capsules = class_capsules(x, **parts.padding_mask(inputs, 3))
 
-    drawing = _decoder(shape, width) if decoder else None
+    drawing = (poses.decoder(shape) if keep_poses else _decoder(shape, width)) if decoder else None
     scores = ClassScores(drawing, reconstruction_weight, class_independent=True, name="scores")(capsules)
     return CapsuleModel(
         inputs,

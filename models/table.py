@@ -36,7 +36,7 @@ ARCHITECTURES = {
         smallest=17,
     ),
     "cnn": Architecture("cnn", "CNN", SIZE, "cross_entropy", score_kind="probabilities", takes_multi_label=True),
-    "capsnext": Architecture("capsnext", "CapsNeXt", loss="cross_entropy"),
+    "capsnext": Architecture("capsnext", "CapsNeXt", (*CAPSULES, "keep_poses"), "cross_entropy"),
     "rot_capsnet": Architecture(
         "rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy", prepare="pad"
     ),

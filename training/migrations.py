@@ -21,6 +21,8 @@ def former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
         defaults["model"] = "dl_capsnet"
     if model == "feature_capsnet":
         defaults |= {"loss": "margin"} | ({} if settings.get("backbone") else {"centre_capsules": False})
+    if model == "capsnext" and not settings.get("backbone"):
+        defaults["keep_poses"] = False
     if settings.get("loss", defaults.get("loss", model in ROWS and ROWS[model].loss)) == "cross_entropy":
         defaults["hard_margin"] = 0.0
     return defaults

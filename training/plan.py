@@ -8,6 +8,7 @@ from typing import Any
 from keras_capsules import models
 from keras_capsules.data import Split, protocols
 from keras_capsules.losses import LengthCrossEntropy
+from keras_capsules.models import poses
 from keras_capsules.models.feature_capsnet import needs_centring
 from keras_capsules.models.table import ROWS, Architecture
 from keras_capsules.spec import ModelSpec
@@ -65,6 +66,10 @@ def resolve(
             defaults["width"] = row.width
         if "centre_capsules" in row.settings and not recipe.backbone:
             defaults["centre_capsules"] = needs_centring(recipe.resize_to or data.example.input_shape)
+        if "keep_poses" in row.settings and not recipe.backbone:
+            defaults["keep_poses"] = recipe.protocol == "overlap" and recipe.decoder
+        if recipe.decoder and (defaults.get("keep_poses") if recipe.keep_poses is None else recipe.keep_poses):
+            defaults["reconstruction_weight"] = poses.RECONSTRUCTION_WEIGHT
     else:
         row = row or ROWS.get(str(given.architecture), Architecture("", ""))
         defaults, score_kind = {}, given.score_kind

@@ -236,6 +236,13 @@ class Recipe:
         "model",
         "standardize feature_capsnet's primary capsules; by default for images larger than 32x32",
     )
+    keep_poses: bool | None = _setting(
+        None,
+        _switch,
+        bool,
+        "model",
+        "give capsnext capsules and a decoder that can draw objects in their places; by default under overlap",
+    )
     angle_weight: float = _setting(
         1.0, _real(0, 1000), float, "model", "factor on rot_capsnet's loss for angles; 0 if the images have no upright"
     )
@@ -389,7 +396,8 @@ class Recipe:
 
     def changed(self, *names: str) -> list[str]:
         """Those of `names` that do not have their default value."""
-        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon")} | {"freeze": False}
+        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon")}
+        usual |= dict.fromkeys(("freeze", "centre_capsules", "keep_poses"), False)
         values = ((name, vars(self)[name]) for name in names)
         return [name for name, x in values if _differs(x, vars(Recipe)[name]) and _differs(x, usual.get(name))]
 

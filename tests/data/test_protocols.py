@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from helpers import TINY, class_folders, patterns
+from helpers import TINY, class_folders, numpy, patterns
 
 import keras_capsules as kc
 from keras_capsules.evaluation import metrics
 from keras_capsules.preprocessing import affine
+from keras_capsules.training.pairs import PairBatches
 from keras_capsules.training.plan import resolve
 from keras_capsules.training.reading import read
 from keras_capsules.training.settings import Recipe
@@ -103,3 +104,62 @@ def test_compare_marks_who_cannot_and_evaluate_repeats_the_score(cli, tmp_path):
     result = json.loads(cli("evaluate", run, *shared, "--json")[1])
     stored = json.loads((run / "metrics.json").read_text())
     assert (result["accuracy"], result["auc"]) == pytest.approx((stored["test_accuracy"], stored["test_auc"]))
+
+
+def pair_batches(pairs, epochs=range(2), share=(0, 1), **settings):
+    model = kc.models.CapsNet(pairs.input_shape, 4, TINY)
+    return PairBatches(pairs, Recipe(batch_size=64, shift=0).updated(**settings), 0, epochs, share, model)
+
+
+def test_each_epoch_has_new_pairs_of_the_training_images_and_resumes():
+    pairs, singles = derived("overlap").train, derived("none", test_fraction=0.2).train
+    batches, resumed = pair_batches(pairs), pair_batches(pairs, range(1, 2))
+    partners = [set(), set()]
+    for index in range(len(batches)):
+        for both in batches[index][1]["objects"]:
+            partners[index // len(resumed)].add(tuple(x[x > 0].tobytes() for x in both))
+    assert len(partners[0] & partners[1]) < 0.1 * len(partners[0])
+    assert {x for both in set.union(*partners) for x in both} == {x[x > 0].tobytes() for x in singles.inputs()}
+    np.testing.assert_equal(resumed[3], batches[len(resumed) + 3])
+    np.testing.assert_equal(pair_batches(pairs, share=(1, 2))[3][1]["objects"], batches[3][1]["objects"][32:])
+
+
+@pytest.mark.parametrize("white", [False, True])
+def test_the_objects_are_what_an_augmented_picture_is_made_of(white):
+    pairs = derived("overlap", squares(white)).train
+    pictures, targets, weights = pair_batches(pairs, rotation=90, flip="both", class_weight={"0": 3})[0]
+    ink, of_objects = (255 - x if white else x for x in (pictures, targets["objects"]))
+    np.testing.assert_allclose(ink, of_objects.sum(1).clip(0, 255), atol=1e-3)
+    np.testing.assert_allclose(of_objects.sum((2, 3, 4)), 640 * 2 ** targets["classes"], rtol=0.1)
+    np.testing.assert_array_equal(targets["labels"], np.eye(4)[targets["classes"]].sum(1))
+    np.testing.assert_array_equal(weights, 1 + targets["labels"][:, 0])
+
+
+def test_the_decoder_is_scored_on_each_object_and_separate_draws_them():
+    pairs = derived("overlap").train
+    pictures, (classes, objects) = pairs.inputs(slice(6)), pairs.objects(slice(6))
+    model = kc.models.CapsNet(pairs.input_shape, 4, TINY, reconstruction_weight=3)
+    model.compile(loss=kc.losses.MarginLoss())
+    scores, targets = model(pictures), {"labels": pairs.labels[:6], "objects": objects, "classes": classes}
+    drawn = np.stack([model.reconstruct(pictures, each) for each in classes.T], axis=1)
+    wanted = float(model.loss(targets["labels"], scores)) + 3 * np.mean(((drawn - objects) / 255) ** 2)
+    assert float(model.compute_loss(pictures, targets, scores, training=False)) == pytest.approx(wanted, rel=1e-4)
+
+    named, drawings = model.separate(pictures[..., 0], count=3)
+    np.testing.assert_array_equal(named, np.argsort(-numpy(scores), kind="stable")[:, :3])
+    np.testing.assert_allclose(drawings[:, 2], model.reconstruct(pictures, named[:, 2]), atol=1e-3)
+    with pytest.raises(ValueError, match="at most the model's 4 classes"):
+        model.separate(pictures, 5)
+    with pytest.raises(ValueError, match="class capsules and a decoder"):
+        kc.models.CNN(pairs.input_shape, 4, 0.02).separate(pictures)
+
+
+@pytest.mark.slow
+def test_capsnext_learns_to_pull_digits_apart(shared, tmp_path):
+    settings = {"data": shared / "data" / "mnist.npz", "shots": 600, "epochs": 1, "width": 0.125, "batch_size": 64}
+    model = kc.training.train("capsnext_multimnist", out_dir=tmp_path / "run", verbose=False, **settings).model
+    pairs = read(Recipe().updated(data=settings["data"], protocol="overlap", shots=1)).test
+    pictures, (classes, objects) = pairs.inputs(slice(200)), pairs.objects(slice(200))
+    drawn = np.stack([model.reconstruct(pictures, each) for each in classes.T], axis=1)
+    assert np.mean((drawn - objects) ** 2) < 0.5 * np.mean((drawn[:, ::-1] - objects) ** 2)
+    assert np.mean(np.sort(model.separate(pictures)[0]) == np.sort(classes)) > 0.75

@@ -3,16 +3,20 @@
 import json
 import warnings
 
+import keras
 import numpy as np
 import pytest
-from helpers import BUILDERS, TINY, class_folders, needs_tensorflow, patterns
+from helpers import BUILDERS, TINY, class_folders, needs_tensorflow, numpy, patterns
 from own_objects import Tempered, soft
+from scipy import special
 
 import keras_capsules as kc
 from keras_capsules.routing import table
 from keras_capsules.training.building import build
+from keras_capsules.training.objective import loss_for
 from keras_capsules.training.plan import resolve
 from keras_capsules.training.reading import read
+from keras_capsules.training.recipe_files import read_settings
 from keras_capsules.training.settings import Recipe
 
 M = kc.models
@@ -84,3 +88,48 @@ def test_rot_capsnet_reads_omniglot_at_any_angle(shared):
     upright = kc.evaluate(model, test)["accuracy"]
     turned = kc.evaluate(model, tuple(np.concatenate([part] * 8) for part in test), protocol="rotation")
     assert upright >= 0.92 and turned["accuracy"] >= upright - 0.03 and turned["angle_error"] <= 10
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_hard_phase_takes_its_margin_off_the_true_class(smoothing):
+    random = np.random.default_rng(0)
+    lengths, labels = random.random((20, 5), "float32"), random.integers(0, 5, 20)
+    present, plan = np.eye(5)[labels], Recipe(loss="cross_entropy", label_smoothing=smoothing, hard_margin=0.3)
+    spec = kc.spec_of(M.CNN(SHAPE, 5, 0.02))
+    for phase, margin in (("soft", 0), ("hard", 0.3)):
+        logarithms = special.log_softmax(16 * (lengths - margin * present), axis=1)
+        wanted = -np.mean(np.sum(((1 - smoothing) * present + smoothing / 5) * logarithms, axis=1))
+        for kind, scores in (("lengths", lengths), ("probabilities", special.softmax(16 * lengths, axis=1))):
+            loss = loss_for(spec.replace(score_kind=kind), plan, phase, False)
+            assert float(loss.from_config(loss.get_config())(labels, scores)) == pytest.approx(wanted, rel=0.01)
+
+
+def test_recipes_keep_what_they_trained_with(tmp_path):
+    data = read(Recipe(data=patterns(12, 3, (40, 40, 1))))
+
+    def choices(recipe, **settings):
+        plan = resolve(Recipe().updated(**read_settings(recipe) | settings), data)
+        return plan.loss, plan.muon, plan.hard_margin, plan.centre_capsules
+
+    assert choices(None, model="feature_capsnet") == ("cross_entropy", True, 0.2, True)
+    assert choices(None, model="feature_capsnet", resize_to=32)[3] is False
+    for name, wanted in {
+        "feature_capsnet": ("margin", False, None, False),
+        "cnn": ("cross_entropy", False, 0, None),
+    }.items():
+        (tmp_path / "old.toml").write_text(f'format = 1\nmodel = "{name}"\n')
+        assert choices(tmp_path / "old.toml") == wanted
+    for name in kc.training.list_recipes():
+        assert "muon" in read_settings(name) and (not name.startswith("feature") or choices(name)[0] == "margin")
+
+
+def test_what_large_images_have_in_common_does_not_reach_the_features():
+    x = np.full((16, 48, 48, 1), 255, "float32")
+    x[:, 14:34, 14:34] = patterns(16, 4, (20, 20, 1), True)[0]
+    shares = []
+    for centre in (None, False):
+        model = M.FeatureCapsNet(x.shape[1:], 4, 0.0625, decoder=False, centre_capsules=centre)
+        routed = keras.Model(model.input, model.get_layer("feature_capsules").input)
+        capsules = numpy(routed(x, training=True))
+        shares.append(np.sum(capsules.mean((0, 1, 2)) ** 2) / np.sum(np.mean(capsules**2, (0, 1, 2))))
+    assert shares[0] < 1e-3 and shares[1] > 0.1

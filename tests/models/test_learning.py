@@ -114,3 +114,13 @@ def test_every_routing_learns_in_every_architecture(routing, architecture, class
 @pytest.mark.parametrize("squash", ["exponential", "none"])
 def test_every_squash_learns_in_every_architecture(squash, architecture):
     assert learns_in_200_steps(functools.partial(architecture, squash=squash), 10, 1, white=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("name", "size"), [("cmaterdb-devanagari", 40), ("cmaterdb-devanagari", 64), ("omniglot-199", 32)]
+)
+def test_feature_capsules_learn_with_the_defaults_of_train(name, size, seed, shared):
+    settings = {"data": shared / "data" / f"{name}.npz", "image_size": size, "epochs": 4, "seed": seed}
+    assert kc.training.train(model="feature_capsnet", verbose=False, **settings).metrics["val_accuracy"] > 0.7
