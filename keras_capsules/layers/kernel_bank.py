@@ -34,13 +34,11 @@ class _Group(NamedTuple):
 
 
 def _bridged(values: Tensor, present: Tensor) -> Tensor:
-    """A missing value becomes the mean of those within two steps, as a zero would look like a spike."""
-    steps = values.shape[1]
-    total, count = (
-        sum(padded[:, start : start + steps] for start in range(5))
-        for padded in (ops.pad(x, ((0, 0), (2, 2), (0, 0))) for x in (values, present))
-    )
-    return values + (1 - present) * total / ops.maximum(count, 1.0)
+    """A short gap gets the mean of the values around it, as a zero would look like a spike."""
+    steps, both = values.shape[1], ops.pad(ops.stack([values, present]), ((0, 0), (0, 0), (2, 2), (0, 0)))
+    before, after = (both[:, :, start : start + steps] + both[:, :, start + 1 : start + 1 + steps] for start in (0, 3))
+    is_gap = (1 - present) * ops.minimum(before[1] * after[1], 1.0)
+    return values + is_gap * (before[0] + after[0]) / ops.maximum(before[1] + after[1], 1.0)
 
 
 @register

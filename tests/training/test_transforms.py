@@ -8,6 +8,7 @@ from helpers import numpy, patterns, small_model
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
+from signal_sets import blobs, bursts
 
 import keras_capsules as kc
 from keras_capsules.training import objective, transforms
@@ -23,6 +24,41 @@ def test_a_mixed_label_is_each_classes_share_of_the_pixels(seed, settings):
     mixed = transforms.transformed(batch, Recipe(shift=0, **settings), np.random.default_rng(seed))
     np.testing.assert_allclose(mixed.weights, mixed.labels @ np.arange(4), atol=1e-5)
     np.testing.assert_allclose(mixed.labels, mixed.inputs.mean(axis=(1, 2)) / 200, atol=1e-5)
+
+
+CHANGES = [
+    {"shift": 0.2},
+    {"zoom": 0.3},
+    {"flip": "both"},
+    *({key: 1} for key in ("erasing", "colour", "mixup", "cutmix")),
+]
+
+
+@pytest.mark.parametrize("settings", CHANGES, ids=str)
+def test_signals_keep_their_padding_and_volumes_their_shape(settings):
+    for x, y, *_ in (bursts(8), blobs(8)):
+        batch = transforms.Batch(x.copy(), y, num_classes=2, value_range=(-1000, 1000))
+        changed = transforms.transformed(batch, Recipe(**{"shift": 0} | settings), np.random.default_rng(0)).inputs
+        assert changed.dtype == "float32" and not np.allclose(changed, x, equal_nan=True)
+        np.testing.assert_array_equal(np.isnan(changed), np.isnan(x))
+
+
+@given(seeds)
+def test_a_ramp_is_shifted_by_whole_steps_and_stretched_about_its_middle(seed):
+    ramps = np.tile(np.r_[np.arange(41), [np.nan] * 9].astype("float32")[:, None], (8, 1, 1))
+    shifted, zoomed = (
+        transforms.augment(ramps, recipe, np.random.default_rng(seed))[:, 10:31, 0] - 20
+        for recipe in (Recipe(shift=0.1), Recipe(shift=0, zoom=0.2))
+    )
+    assert set((shifted - np.arange(-10, 11)).ravel()) <= set(range(-4, 5)) and (np.diff(shifted) == 1).all()
+    np.testing.assert_allclose(zoomed, zoomed[:, -1:] * np.linspace(-1, 1, 21), atol=1e-4)
+    assert (np.abs(10 / zoomed[:, -1] - 1) <= 0.2 + 1e-6).all()
+
+
+def test_the_slices_of_a_volume_turn_together():
+    volumes = blobs(4)[0][:, :1].repeat(5, axis=1)
+    turned = transforms.augment(volumes, Recipe(shift=0, rotation=30), np.random.default_rng(0))
+    assert np.ptp(turned, axis=1).max() == 0 and not np.allclose(turned, volumes)
 
 
 @given(seeds, st.sampled_from([1, 3, 5]))
