@@ -2,9 +2,9 @@
 
     python benchmarks/signals.py ARCHIVE WORK SET... [--models auto minirocket capsnext cnn] [--peer PYTHON]
 
-`ARCHIVE` holds a folder for each set, with `SET_TRAIN.ts` and `SET_TEST.ts`. `PYTHON` has aeon installed. `capsnext` and
-`cnn` get the same steps, optimizer and augmentation: those that `auto` gives to convolutions. Seconds are the CPU time
-of the whole `train` process, start and test included. With one thread, they bound its time on two cores from above.
+`ARCHIVE` holds a folder for each set, with `SET_TRAIN.ts` and `SET_TEST.ts`. `PYTHON` has aeon installed. `capsnext`
+and `cnn` get the same steps, optimizer and augmentation: those that `auto` gives to convolutions. Seconds are the CPU
+time of the whole `train` process, start and test included. On one thread, they bound its time on two cores from above.
 """
 
 import argparse
