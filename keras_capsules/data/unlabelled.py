@@ -79,7 +79,7 @@ def _as_batch(array: np.ndarray, spec: ModelSpec, where: str) -> np.ndarray:
     """One input or several."""
     rank, channels = len(spec.input_shape), spec.input_shape[-1]
     is_one = array.ndim == rank - 1 or array.ndim == rank and (channels > 1 or array.shape[-1] == 1)
-    return arrays.inputs_in(array[None] if is_one else array, where, _request(spec))
+    return arrays.inputs_in(array[None] if is_one and array.dtype != object else array, where, _request(spec))
 
 
 def _down_the_columns(path: Path, channels: int) -> np.ndarray | None:
@@ -97,7 +97,7 @@ def _from_file(path: Path, spec: ModelSpec) -> list[Input]:
     if path.suffix.lower() == ts_files.SUFFIX:
         return _from_batch(ts_files.parse(path, request)[0], spec, str(path))
     if path.suffix.lower() in array_files.SUFFIXES:
-        named = array_files.inputs_in(path).items()
+        named = array_files.inputs_in(path, spec.input_shape).items()
         return [item for name, array in named for item in _from_batch(_as_batch(array, spec, name), spec, name)]
     if spec.input_kind == "signal" and (recording := _down_the_columns(path, spec.input_shape[1])) is not None:
         return _from_batch(arrays.inputs_in(recording[None], str(path), request), spec, str(path))
@@ -118,7 +118,7 @@ def _from_paths(paths: Iterable[Any], spec: ModelSpec, on_error: OnError) -> Ite
         for name in names:
             try:
                 yield from _from_file(Path(name), spec) if holds_rows else [Input(str(name), name)]
-            except (DataError, FileNotFoundError) as error:
+            except (ValueError, OSError) as error:
                 on_error(DataError(str(error)))
 
 

@@ -255,9 +255,11 @@ def model():
 def test_predict_has_a_row_for_each_recording(model, tmp_path):
     np.save(tmp_path / "a.npy", ROWS), np.savez(tmp_path / "a.npz", x=X, y=Y)
     write(tmp_path / "set" / "A_TEST.tsv", labelled(X), "\t"), write_ts(tmp_path / "set" / "A_TEST.ts", X)
+    scipy.io.savemat(tmp_path / "columns.mat", {"x": ROWS.T})
+    scipy.io.savemat(tmp_path / "cells.mat", {"x": np.fromiter(ROWS, object)})
     write(tmp_path / "set" / "A.txt", [["A description."]])
     files = [
-        *(tmp_path / name for name in ("a.npy", "a.npz", "set", "set/A_TEST.tsv")),
+        *(tmp_path / name for name in ("a.npy", "a.npz", "columns.mat", "cells.mat", "set", "set/A_TEST.tsv")),
         write(tmp_path / "bare.csv", ROWS),
         write(tmp_path / "last.csv", np.c_[ROWS, Y]),
         write(tmp_path / "named.csv", [["id", *STEPS], *([name, *row] for name, row in zip(IDS, ROWS))]),

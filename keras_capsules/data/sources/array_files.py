@@ -172,13 +172,27 @@ def holds_labels(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and _role(path.stem) == "labels"
 
 
-def inputs_in(path: Path) -> dict[str, np.ndarray]:
+def _as_batch(array: _Array, shape: Sequence[int | None]) -> np.ndarray:
+    """MATLAB has inputs in cells, or along the last axis."""
+    values = array.load()
+    if not _is_matlab(array.path):
+        return values
+    if values.dtype == object:
+        return values.ravel("F")
+    if values.ndim == 2 and len(shape) > 2 and values.shape != tuple(shape[:2]):
+        raise DataError(f"The rows of {array} do not show the order of their pixels. Reshape them to images.")
+    shapes = {tuple(shape), tuple(shape[:-1])}
+    counts_last = values.shape[:-1] in shapes and shapes.isdisjoint([values.shape, values.shape[1:]])
+    return np.moveaxis(values, -1, 0) if counts_last else values
+
+
+def inputs_in(path: Path, shape: Sequence[int | None]) -> dict[str, np.ndarray]:
     """A file's only array by the file's name, or those with a name such as `x_test` by `file:name`."""
     everything = _arrays([path])
     chosen = everything if len(everything) == 1 else [a for a in everything if _role(a.name) == "images"]
     if not chosen:
         raise DataError(f"{path} must hold one array, or one named x, but holds {some([a.name for a in everything])}.")
-    return {f"{path}:{a.key}" if len(chosen) > 1 else str(path): a.load() for a in chosen}
+    return {f"{path}:{a.key}" if len(chosen) > 1 else str(path): _as_batch(a, shape) for a in chosen}
 
 
 def _is_whole(files: Sequence[Path]) -> bool:

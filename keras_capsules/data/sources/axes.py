@@ -10,7 +10,7 @@ from keras_capsules.data.sources.readings import Reading, Request
 from keras_capsules.preprocessing import signals
 from keras_capsules.spec import InputKind, input_kind_of
 
-_CLEARLY = 0.9  # the share of the other order's roughness below which an order of colours is the right one
+_CLEARLY = 0.9  # the share of one roughness below which another is clearly smaller
 _FAR = 4  # the factor by which the channels of a signal are fewer than its steps
 _NARROW = 8  # no picture has a shorter side beside a far longer one
 _NAMES: dict[InputKind, str] = {"signal": "signals", "image": "images", "volume": "volumes"}
@@ -23,7 +23,8 @@ def square_shape(values: int) -> tuple[int, int, int] | None:
 
 
 def _sample(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(values[:: max(1, len(values) // 200)].astype("float64"), posinf=0, neginf=0)
+    step = max(1, len(values) // 200, values.size // 2**21)
+    return np.nan_to_num(values[::step].astype("float64"), posinf=0, neginf=0)
 
 
 def _roughness(images: np.ndarray) -> float:
@@ -71,7 +72,7 @@ def _shows_lines(rows: np.ndarray, width: int, step: int) -> bool:
     """Whether the values are the lines of a picture: each is like the one below it, or they jump between lines."""
     below, before, after, halfway = _differences(rows, (width, width - 2 * step, width + 2 * step, width // 2))
     jumps = np.abs(rows[:, step:] - rows[:, :-step])
-    lines_up = below < 0.98 * min(before, after) and below < halfway
+    lines_up = below < 0.98 * min(before, after) and below < _CLEARLY * halfway
     return bool(lines_up or jumps[:, width - 1 :: width].mean() > 2 * jumps.mean())
 
 
@@ -80,12 +81,14 @@ def _kinds_of_rows(rows: np.ndarray) -> list[InputKind]:
     if not (shape := square_shape(rows.shape[1])) or shape[0] < 3 or has_negative_fractions(rows):
         return ["signal"]
     sample, (side, _, channels) = _sample(rows), shape
-    has_pixel_values = are_bytes(rows) or 0 <= sample.min() <= sample.max() <= 1
-    differences = _differences(sample, range(1, side + 1))
-    is_wave = differences.min() < 0.8 * differences.max()  # noise is no more a signal than a picture
-    if sample.min() >= 0 and (_shows_lines(sample, side, 1) or _shows_lines(sample, side * channels, channels)):
+    differences, is_bytes = _differences(sample[:, : 2**13], range(1, min(side, 2**7) + 1)), are_bytes(rows)
+    is_periodic = not is_bytes and differences[-1] < differences[0] / 3  # a wave that fits into a line lines up too
+    shows_lines = _shows_lines(sample, side, 1) or _shows_lines(sample, side * channels, channels)
+    if sample.min() >= 0 and shows_lines and not is_periodic:
         return ["image"]
-    return ["image"] if has_pixel_values and not is_wave else ["image", "signal"]
+    chance = 0.2 if is_bytes else np.clip(6 / math.sqrt(sample.size), 0.05, 0.2)
+    is_noise = differences.min() >= (1 - chance) * differences.max()  # which is no more a signal than a picture
+    return ["image"] if is_noise and (is_bytes or 0 <= sample.min() <= sample.max() <= 1) else ["image", "signal"]
 
 
 def _kinds_of_planes(planes: np.ndarray) -> list[InputKind]:
