@@ -63,17 +63,17 @@ def test_a_saved_model_draws_signals_in_their_units_and_knows_a_flat_line(run):
 
 @pytest.mark.parametrize("builder", [kc.models.CapsNeXt, kc.models.CNN])
 def test_padding_does_not_count(builder):
-    """Lengths of 200 and 240 have the same poolings, so one set of weights serves both."""
+    """Lengths of 208 and 240 have the same poolings, so one set of weights serves both."""
     short, long = (
         builder((steps, 2), 3, width=0.05, **{"decoder": False} if builder is kc.models.CapsNeXt else {})
-        for steps in (200, 240)
+        for steps in (208, 240)
     )
     long.set_weights(short.get_weights())
     x = np.full((2, 240, 2), np.nan, "float32")
     x[0, :20] = np.random.default_rng(0).normal(0, 30, (20, 2))  # the second has no value at all
     scores = numpy(long(x))
     assert np.isfinite(scores).all() and long.preparation == {"fit": "pad"}
-    np.testing.assert_allclose(numpy(short(x[:, :200]))[0], scores[0], atol=1e-6)
+    np.testing.assert_allclose(numpy(short(x[:, :208]))[0], scores[0], atol=1e-6)
     assert np.abs(numpy(long(np.nan_to_num(x)))[0] - scores[0]).max() > 1e-4
 
 
