@@ -87,7 +87,8 @@ def move(batch: Batch, recipe: Recipe, random: np.random.Generator) -> Batch:
 
 def _means(inputs: np.ndarray) -> np.ndarray:
     """Of each input's channels, without its missing values. The other axes are kept."""
-    return np.ma.masked_invalid(inputs).mean(axis=tuple(range(1, inputs.ndim - 1)), keepdims=True).filled(0)
+    axes = tuple(range(1, inputs.ndim - 1))
+    return np.nansum(inputs, axes, keepdims=True) / np.maximum(np.sum(~np.isnan(inputs), axes, keepdims=True), 1)
 
 
 def erase(batch: Batch, recipe: Recipe, random: np.random.Generator) -> Batch:
