@@ -25,7 +25,7 @@ CHARACTERS = {
     "cmaterdb-basic": (5, 64, (2, 8, 20)),
     "omniglot-199": (12, 32, (2, 8, 20)),
 }
-FASHION = {"epochs": (4, 2), "batch_size": 64, "learning_rate": 0.003, "shift": 0.04}
+FASHION = {"epochs": (4, 2), "batch_size": 64, "learning_rate": 0.003, "shift": 0.04, "muon": False}
 Rows = list[dict[str, Any]]
 
 
@@ -43,16 +43,17 @@ def character_budget(source: Path) -> dict[str, Any]:
 
 def feature_capsules(source: Path, out: Path, seeds: int, missing: bool) -> Rows:
     *_, counts = CHARACTERS[source.stem]
-    summed = "feature_capsnet:reconstruction_weight=0.392"
+    papers = "feature_capsnet:loss=margin"
+    summed = f"{papers}:reconstruction_weight=0.392"
     models = {"CapsNet": "capsnet"}
-    models |= {f"{n} features": f"feature_capsnet:num_features={n}" for n in counts}
+    models |= {f"{n} features": f"{papers}:num_features={n}" for n in counts}
     models |= {f"{n} features, summed error": f"{summed}:num_features={n}" for n in counts}
     models["Cross-entropy, CapsNet"] = "capsnet:loss=cross_entropy"
     models["Cross-entropy, 8 features, summed error"] = f"{summed}:loss=cross_entropy"
     models["CNN"] = "cnn:width=0.25"
     rows = {row[1]: dict(zip(COLUMNS, row[1:])) for row in recorded(f"accuracy-{source.stem}") if missing}
     if wanted := {title: model for title, model in models.items() if title not in rows}:
-        new = compare(wanted, out_dir=out, seeds=seeds, width=0.125, **character_budget(source))
+        new = compare(wanted, out_dir=out, seeds=seeds, width=0.125, muon=False, **character_budget(source))
         rows |= {row["model"]: row for row in new}
     return [rows[title] for title in models]
 
