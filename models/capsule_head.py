@@ -5,40 +5,72 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
+from keras.initializers import Constant
 
 from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import ClassScores, DenseCaps
 from keras_capsules.layers.base import register
+from keras_capsules.layers.recording import Recorded
 from keras_capsules.models.capsule_model import CapsuleModel
-from keras_capsules.models.parts import MOMENTUM
 from keras_capsules.routing import table
 
 DIM = 4
+COMPONENTS = 32  # the principal ones, from whose span a feature distance is measured
+
+
+def _relevance(features: np.ndarray, present: np.ndarray, parts: int) -> np.ndarray:
+    """A weight for each standardized channel, from the F ratio of its variance between and within the classes.
+
+    One channel's ratio is noisy, and counts little. That of each of the map's equal `parts` is not, and counts fully.
+    """
+    present = present[:, present.any(axis=0)].astype("float32")
+    count, classes = present.shape
+    if not 1 < classes < count:
+        return np.ones(features.shape[1])
+    between = (np.square(present.T @ features) / present.sum(axis=0)[:, None]).sum(axis=0) / present.sum()
+    explained = between.clip(1e-6, 0.95)
+    ratios = (explained / (classes - 1) / (1 - explained) * (count - classes)).reshape(parts, -1)
+    weights = ratios**0.25 * (np.maximum(ratios.mean(axis=1, keepdims=True) - 1, 0) + 0.1)
+    return weights.ravel()
 
 
 @register
-class MapNormalization(layers.Layer):
-    """Batch normalization by the statistics of each map's mean, which then has a length of about 1.
-
-    Those of single positions would weaken the channels that vary within a map against those that do not.
-    """
+class MapNormalization(Recorded):
+    """Standardizes a map's channels, and weighs them by how well they tell the classes apart. See `adapt`."""
 
     def build(self, input_shape: Shape) -> None:
-        options = {"shape": input_shape[-1:], "trainable": False, "aggregation": "mean"}
-        self.moving_mean = self.add_weight(name="moving_mean", initializer="zeros", **options)
-        self.moving_variance = self.add_weight(name="moving_variance", initializer="ones", **options)
+        channels = input_shape[-1]
+        self.mean = self.add_weight((channels,), "zeros", trainable=False, name="mean")
+        self.scale = self.add_weight((channels,), "ones", trainable=False, name="scale")
+        self.relevance = self.add_weight((channels,), Constant(channels**-0.5), trainable=False, name="relevance")
+        self.components = self.add_weight((channels, COMPONENTS), "zeros", trainable=False, name="components")
 
-    def call(self, maps: Tensor, training: bool | None = None) -> Tensor:
-        mean, variance = self.moving_mean, self.moving_variance
-        if training and self.trainable:
-            mean, variance = ops.moments(ops.mean(maps, tuple(range(1, len(maps.shape) - 1))), [0])
-            # The first batch replaces the initial values, which a short run on small features would never forget.
-            kept = MOMENTUM * ops.cast(ops.any(ops.not_equal(self.moving_variance, 1)), mean.dtype)
-            self.moving_mean.assign(kept * self.moving_mean + (1 - kept) * mean)
-            self.moving_variance.assign(kept * self.moving_variance + (1 - kept) * variance)
-        floor = 1e-3 * ops.mean(variance) + 1e-12  # for a channel that hardly ever fires
-        return (maps - mean) * ops.rsqrt((variance + floor) * maps.shape[-1])
+    def adapt(self, features: np.ndarray, present: np.ndarray, parts: int = 1) -> None:
+        """From the mean of each training input's map, and its classes as a boolean row. A mean gets a length near 1.
+
+        The statistics of single positions would weaken the channels that vary within a map against those that do not.
+        """
+        from sklearn.utils.extmath import randomized_svd  # slow to import, and not needed to predict
+
+        mean, variance = features.mean(axis=0), features.var(axis=0)
+        scale = (variance + 1e-3 * variance.mean() + 1e-12) ** -0.5  # some channels hardly ever fire
+        standardized = (features - mean) * scale
+        relevance, components = _relevance(standardized, present, parts), np.zeros(self.components.shape)
+        if rank := min(COMPONENTS, min(features.shape) // 4):
+            components[:, :rank] = randomized_svd(standardized, rank, random_state=0)[2].T
+        self.set_weights([mean, scale, relevance / np.linalg.norm(relevance), components])
+
+    def call(self, maps: Tensor) -> Tensor:
+        return (maps - self.mean) * (self.scale * self.relevance)
+
+    def distance(self, maps: Tensor) -> Tensor:
+        """The logarithm of each map's squared distance from the span of the training inputs' principal components."""
+        mean = ops.mean(ops.cast(maps, "float32"), tuple(range(1, len(maps.shape) - 1)))
+        standardized = (mean - self.mean) * self.scale
+        inside = ops.matmul(ops.matmul(standardized, self.components), ops.transpose(self.components))
+        return ops.log(ops.mean(ops.square(standardized - inside), axis=1) + 1e-6)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -71,7 +103,7 @@ def capsule_head(
         gain=1.0,
         kernel_initializer="zeros",
         # Near 0.8, a capsule's length is almost linear in its votes. Unequal starts would cost points on few images.
-        bias_initializer=keras.initializers.Constant(0.8 / math.sqrt(DIM)),
+        bias_initializer=Constant(0.8 / math.sqrt(DIM)),
         name="class_capsules",
     )(x)
     scores = ClassScores(name="scores")(capsules)
