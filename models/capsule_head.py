@@ -13,7 +13,9 @@ from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import ClassScores, DenseCaps
 from keras_capsules.layers.base import register
 from keras_capsules.layers.recording import Recorded
+from keras_capsules.models import anatomy
 from keras_capsules.models.capsule_model import CapsuleModel
+from keras_capsules.models.vit import TokenMap
 from keras_capsules.routing import table
 
 DIM = 4
@@ -38,7 +40,14 @@ def _relevance(features: np.ndarray, present: np.ndarray, parts: int) -> np.ndar
 
 @register
 class MapNormalization(Recorded):
-    """Standardizes a map's channels, and weighs them by how well they tell the classes apart. See `adapt`."""
+    """Standardizes a map's channels, and weighs them by how well they tell the classes apart. See `adapt`.
+
+    The channels may be of several `parts` of equal size, such as a `TokenMap`'s three kinds of token.
+    """
+
+    def __init__(self, parts: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.parts = parts
 
     def build(self, input_shape: Shape) -> None:
         channels = input_shape[-1]
@@ -47,7 +56,7 @@ class MapNormalization(Recorded):
         self.relevance = self.add_weight((channels,), Constant(channels**-0.5), trainable=False, name="relevance")
         self.components = self.add_weight((channels, COMPONENTS), "zeros", trainable=False, name="components")
 
-    def adapt(self, features: np.ndarray, present: np.ndarray, parts: int = 1) -> None:
+    def adapt(self, features: np.ndarray, present: np.ndarray) -> None:
         """From the mean of each training input's map, and its classes as a boolean row. A mean gets a length near 1.
 
         The statistics of single positions would weaken the channels that vary within a map against those that do not.
@@ -57,7 +66,7 @@ class MapNormalization(Recorded):
         mean, variance = features.mean(axis=0), features.var(axis=0)
         scale = (variance + 1e-3 * variance.mean() + 1e-12) ** -0.5  # some channels hardly ever fire
         standardized = (features - mean) * scale
-        relevance, components = _relevance(standardized, present, parts), np.zeros(self.components.shape)
+        relevance, components = _relevance(standardized, present, self.parts), np.zeros(self.components.shape)
         if rank := min(COMPONENTS, min(features.shape) // 4):
             components[:, :rank] = randomized_svd(standardized, rank, random_state=0)[2].T
         self.set_weights([mean, scale, relevance / np.linalg.norm(relevance), components])
@@ -75,6 +84,9 @@ class MapNormalization(Recorded):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"parts": self.parts}
+
 
 def capsule_head(
     backbone: keras.Model,
@@ -88,7 +100,8 @@ def capsule_head(
     """Each position of the backbone's map is one capsule, and all of them vote through the same matrices."""
     images = keras.Input(backbone.input_shape[1:], name="images")
     x = backbone(images)
-    x = MapNormalization(dtype="float32", name="feature_norm")(x)
+    parts = 3 if anatomy.layers_of(backbone, TokenMap) else 1
+    x = MapNormalization(parts, dtype="float32", name="feature_norm")(x)
     channels_alone = (None, *[1] * (len(x.shape) - 2), x.shape[-1])
     x = layers.Dropout(0.5, channels_alone, name="dropout")(x)
     x = layers.Reshape((*x.shape[1:-1], 1, x.shape[-1]), name="primary_capsules")(x)

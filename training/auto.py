@@ -6,14 +6,17 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from keras_capsules._kernels import hardware
 from keras_capsules.data.overview import Overview
 from keras_capsules.data.survey import RARE
 from keras_capsules.models import hub
+from keras_capsules.models.backbones import KERAS_HUB
 from keras_capsules.models.pretrained import load_pretrained
-from keras_capsules.models.table import ARCHITECTURES, HEAD, ROWS
+from keras_capsules.models.table import ARCHITECTURES, HEAD, ROCKET, ROWS
 from keras_capsules.spec import spec_of
+from keras_capsules.training import auto_signals
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, AUTO, Recipe
 
 BODY = "facebook/dinov2-small"
@@ -22,10 +25,10 @@ PACKAGED = "capsnext_cifar100"  # the zoo's best start for photos
 TINY = 48  # images with a shorter side get no body
 SCARCE = 200  # training images for each class, below which a packaged start pays
 SIDES = {10_000: 224, 30_000: 168, math.inf: 112}  # on a CPU, by the most training images
+BLOCKS, MANY = 2, 10_000  # the body's last blocks train on a GPU, and from so many training images on a CPU
 
 _CONVOLUTIONS = {"muon": True, "learning_rate": 0.005, "weight_decay": 0.05}
 _FROZEN = {"freeze": True, "shift": 0.0}  # without augmentation, its features are computed once
-_HEAD = _FROZEN | {"monitor": "loss"}
 _CHARACTERS = {"shift": 0.07, "rotation": 10, "zoom": 0.1, "shear": 8}
 _PHOTOS = {"shift": 0.1, "flip": "horizontal", "colour": 0.3}
 
@@ -46,6 +49,22 @@ def body_size(overview: Overview) -> dict[str, Any]:
     return {"image_size": overview.size, "resize_to": size} if is_small else {"image_size": size}
 
 
+def _head(recipe: Recipe, count: int = 0) -> dict[str, Any]:
+    """For a capsule head. `count` is the number of training images, if the body is the default one."""
+    settings: dict[str, Any] = {"shift": 0.0, "monitor": "loss"}
+    if recipe.freeze is not None or recipe.train_blocks:
+        return settings
+    if count and recipe.train_blocks is None and (count >= MANY or not hardware.on_cpu()):
+        return settings | {"train_blocks": BLOCKS} | ({"epochs": 4, "batch_size": 32} if hardware.on_cpu() else {})
+    return settings | _FROZEN
+
+
+def _trained_part(recipe: Recipe, settings: dict[str, Any]) -> str:
+    if blocks := recipe.train_blocks or settings.get("train_blocks"):
+        return f"whose last {blocks} blocks train"
+    return "frozen" if recipe.freeze or settings.get("freeze") else "which trains too"
+
+
 def _from_nothing(model: str, overview: Overview, why: str) -> Choice:
     kind = _CHARACTERS if overview.shows_strokes else _PHOTOS if overview.has_colour else {}
     return Choice({"model": model} | _CONVOLUTIONS | kind, f"{model}, trained from nothing, {why}")
@@ -57,6 +76,8 @@ def _has_not_seen(overview: Overview) -> bool:
 
 
 def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice:
+    if chosen := auto_signals.start(recipe, given, overview):
+        return Choice(*chosen)
     shaping = [name for name in ARCHITECTURE_SETTINGS if name in given]
     if not set(shaping) <= set(ROWS[HEAD].settings):
         fitting = (name for name in ("capsnext", *ARCHITECTURES) if set(shaping) <= set(ROWS[name].settings))
@@ -87,34 +108,48 @@ def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice
         return _from_nothing("capsnext", overview, "as there is no network")
     assert checkpoint is not None
     sizes = {} if "image_size" in given else body_size(overview)
-    settings = {"model": HEAD, "backbone": BODY, "backbone_revision": checkpoint.revision} | _HEAD | sizes
-    return Choice(settings, f"a capsule head on {BODY}, frozen, for photos, scans and tiles")
+    settings = {"model": HEAD, "backbone": BODY, "backbone_revision": checkpoint.revision} | sizes
+    settings |= _head(recipe, int(np.minimum(overview.class_counts, recipe.shots or np.inf).sum()))
+    return Choice(settings, f"a capsule head on {BODY}, {_trained_part(recipe, settings)}, for photos, scans and tiles")
 
 
 def _on_backbone(recipe: Recipe, given: Collection[str]) -> Choice:
     assert recipe.backbone is not None
-    checkpoint = None if "backbone_revision" in given or not hub.is_name(recipe.backbone) else hub.find(recipe.backbone)
-    settings = {"backbone_revision": checkpoint and checkpoint.revision}
+    settings: dict[str, Any] = {}
+    is_read_here = recipe.backbone_revision != KERAS_HUB
+    checkpoint = hub.find(recipe.backbone, recipe.backbone_revision) if is_read_here else None
+    if checkpoint is not None:
+        settings["backbone_revision"] = checkpoint.revision
+    frozen = _FROZEN if recipe.freeze else {}
     if recipe.model != AUTO:
-        return Choice(settings | (_HEAD if recipe.model == HEAD else _FROZEN if recipe.freeze else {}))
-    checkpoint = checkpoint or (None if recipe.backbone_revision else hub.find(recipe.backbone))
-    is_transformer = checkpoint is not None and checkpoint.kind != "resnet"  # which the usual rates would ruin
-    if "num_features" not in given and (recipe.freeze or is_transformer and "freeze" not in given):
-        return Choice(settings | _HEAD | {"model": HEAD}, f"a capsule head on {recipe.backbone}, frozen")
+        return Choice(settings | (_head(recipe) if recipe.model == HEAD else frozen))
+    is_transformer = checkpoint is not None and checkpoint.kind != "resnet"
+    if "num_features" not in given and (recipe.freeze or is_transformer):
+        settings |= _head(recipe) | {"model": HEAD}
+        return Choice(settings, f"a capsule head on {recipe.backbone}, {_trained_part(recipe, settings)}")
     model = "feature_capsnet" if "num_features" in given else "dl_capsnet"  # whose backbone gets primary capsules
-    return Choice(settings | {"model": model} | (_FROZEN if recipe.freeze else {}))
+    return Choice(settings | {"model": model} | frozen)
+
+
+def _model(recipe: Recipe, given: Collection[str], overview: Overview, start: keras.Model | None) -> Choice:
+    architecture = recipe.model if start is None else spec_of(start).architecture
+    if architecture == ROCKET:
+        return Choice(auto_signals.on_bank(recipe, overview))
+    if start is not None:
+        return Choice(_head(recipe) if architecture == HEAD else {})
+    if recipe.backbone is not None:
+        return _on_backbone(recipe, given)
+    return _start(recipe, given, overview) if recipe.model == AUTO else Choice({})
 
 
 def choose(recipe: Recipe, given: Collection[str], glance: Callable[[], Overview], start: keras.Model | None) -> Choice:
     """`given` names the settings that the user gave, and `start` is the model that they gave to fine-tune."""
-    if start is not None:
-        return Choice(dict(_HEAD) if spec_of(start).architecture == HEAD and recipe.freeze is not False else {})
-    if recipe.model != AUTO:
-        return Choice({}) if recipe.backbone is None else _on_backbone(recipe, given)
     overview = glance()
-    choice = _start(recipe, given, overview) if recipe.backbone is None else _on_backbone(recipe, given)
+    settings, reason = _model(recipe, given, overview, start)
     counts = overview.class_counts[overview.class_counts > 0]
-    if not recipe.shots and counts.min() < RARE * counts.max():
-        balanced = {"class_weight": "balanced", "monitor": "balanced_accuracy"}
-        return Choice(choice.settings | balanced, choice.reason and f"{choice.reason}, with rare classes weighted up")
-    return choice
+    if recipe.shots or "class_weight" in given or counts.min() >= RARE * counts.max():
+        return Choice(settings, reason)
+    # A set of signals is often so small that one recording of a rare class would pick the epoch.
+    monitor = {} if overview.kind == "signal" else {"monitor": "balanced_accuracy"}
+    reason = ", with ".join(filter(None, [reason, "rare classes weighted up"]))
+    return Choice(settings | {"class_weight": "balanced"} | monitor, reason)

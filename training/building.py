@@ -28,6 +28,7 @@ def _architecture(plan: Recipe, data: Data, multi_label: bool) -> keras.Model:
         options["routing"] = table.copy(plan.routing)
     if plan.backbone:
         body: dict[str, Any] = {"revision": plan.backbone_revision, "trainable": not plan.freeze}
+        body["train_blocks"] = plan.train_blocks
         if plan.model == HEAD:
             grid = 8 if len(data.train or ()) < MANY_INPUTS else 4
             body |= {"resize_to": options.pop("resize_to", None), "largest_grid": grid}

@@ -13,10 +13,16 @@ from typing import BinaryIO
 import filelock
 import keras
 import numpy as np
+from keras import ops
 
 from keras_capsules._utils.log import note, progress
 from keras_capsules.data import Split
+from keras_capsules.data.splits import spread
 from keras_capsules.inference import scoring
+from keras_capsules.layers import DenseCaps
+from keras_capsules.layers.kernel_bank import KernelBank
+from keras_capsules.models import anatomy
+from keras_capsules.models.capsule_head import MapNormalization
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.training import identity
 from keras_capsules.training.feed import TrainingData
@@ -24,6 +30,7 @@ from keras_capsules.training.settings import Recipe
 
 FOLDER = ".features"  # in the folder of a run or a comparison
 KEY_BYTES = 16  # of the digest of an input's pixels
+ADAPTED_TO = 3000  # the most training inputs that a head's statistics are taken from
 BATCH_SIZE = 8  # small, so that a transformer's activations stay in the processor's cache
 
 
@@ -95,14 +102,17 @@ def _parts(model: keras.Model) -> list[keras.Layer]:
 def can_be_cached(model: keras.Model, data: TrainingData, plan: Recipe) -> bool:
     """Whether the model is a frozen backbone with a chain of layers, and sees the same inputs in every epoch."""
     is_augmented = any(value and value != "none" for value in plan.part("augmentation").values())
-    if is_augmented or plan.teacher is not None or data.source is None or not isinstance(model, CapsuleModel):
+    varies = is_augmented or plan.protocol == "overlap"
+    if varies or plan.teacher is not None or data.source is None or not isinstance(model, CapsuleModel):
         return False
     backbone, *head = model.layers[1:]
     is_chain = all(
         list(map(id, keras.tree.flatten(layer.input))) == list(map(id, keras.tree.flatten(before.output)))
         for before, layer in zip(head, head[1:])
     )
-    return backbone.name == "backbone" and not _parts(model)[0].trainable_weights and is_chain and model.decoder is None
+    if backbone.name != "backbone" or _parts(model)[0].trainable_weights or not is_chain:
+        return False
+    return model.decoder is None or bool(anatomy.layers_of(backbone, KernelBank))  # whose output holds what is drawn
 
 
 def head_and_features(
@@ -119,3 +129,18 @@ def head_and_features(
         name: of(backbone, split, folder, name if verbose else None) for name, split in data.source.splits.items()
     }
     return head, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
+
+
+def adapt(model: keras.Model, train: object) -> None:
+    """Gives a capsule head that has learned nothing yet its statistics. `model` may be the head alone, on features."""
+    norms = [layer for layer in model.layers if isinstance(layer, MapNormalization)]
+    if not norms or not isinstance(train, Split):
+        return
+    if any(kernel.numpy().any() for layer in anatomy.layers_of(model, DenseCaps) for kernel in layer.kernels):
+        return
+    sample, means = train.take(spread(train, ADAPTED_TO)), []
+    for x in sample.batches(4 * BATCH_SIZE):
+        for layer in model.layers[1 : model.layers.index(norms[0])]:
+            x = layer(x)
+        means.append(ops.convert_to_numpy(ops.mean(ops.reshape(x, (len(x), -1, x.shape[-1])), axis=1)))
+    norms[0].adapt(np.concatenate(means), scoring.presence(sample.labels, model.output_shape[-1]))
