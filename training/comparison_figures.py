@@ -1,7 +1,8 @@
 """The figures of a comparison, and saving them for print."""
 
+import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +15,7 @@ from matplotlib.text import Text
 from keras_capsules._utils import outputs
 from keras_capsules._utils.log import some
 from keras_capsules._utils.tables import printable
+from keras_capsules.data.listing import OUTPUT_MARK
 from keras_capsules.evaluation import curves, plots
 from keras_capsules.training.comparison_tables import Row, title_of
 from keras_capsules.training.outcomes import Comparison
@@ -72,8 +74,8 @@ def _lacking(font: str, characters: set[str]) -> set[str]:
     return {character for character in characters if not glyphs.get_char_index(ord(character))}
 
 
-def _choose_fonts(figure: Figure) -> None:
-    """A file has no browser to find a font for names in other scripts."""
+def _choose_fonts(figure: Figure) -> set[str]:
+    """A file has no browser to find a font for names in other scripts. Returns the characters that none has."""
     texts, families = figure.findobj(Text), list(matplotlib.rcParams["font.family"])
     usual = font_manager.findfont(font_manager.FontProperties())
     missing = _lacking(usual, {character for text in texts for character in text.get_text() if not character.isascii()})
@@ -83,16 +85,17 @@ def _choose_fonts(figure: Figure) -> None:
             families, missing = [*families, font.name], left
     for text in texts:
         text.set_fontfamily(families)
-    if missing:
-        warnings.warn(
-            f"No installed font has {some(sorted(missing))}, so the figures show boxes instead.", stacklevel=2
-        )
+    return missing
 
 
-def save(figure: Figure, stem: Path) -> None:
-    _choose_fonts(figure)
+def save(named: Mapping[str, Figure], folder: Path) -> None:
+    """Each in all formats."""
+    if missing := sorted(set().union(*map(_choose_fonts, named.values()))):
+        warnings.warn(f"No installed font has {some(missing)}, so the figures show boxes instead.", stacklevel=2)
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():  # publishers refuse Type 3 fonts
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        for kind in FORMATS:
-            with outputs.writing(stem.with_suffix(f".{kind}")) as partial:
+        for (name, figure), kind in itertools.product(named.items(), FORMATS):
+            with outputs.writing(folder / f"{name}.{kind}") as partial:
                 figure.savefig(partial, format=kind, dpi=200, metadata={"CreationDate": None} if kind == "pdf" else {})
+            figure.set_layout_engine(None)
+            (folder / OUTPUT_MARK).touch()  # so that it is no class, if it lies inside the data

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._utils import outputs
-from keras_capsules.data.listing import OUTPUT_MARK
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.score_tables import CLASS_SCORES
 from keras_capsules.training import comparison_figures, comparison_tables, methods
@@ -74,9 +73,7 @@ def write(root: Path, comparison: Comparison) -> None:
     outputs.write_text(root / "methods.txt", methods.text(comparison))
 
     figures = dict(comparison_figures.figures(comparison))
-    for name, figure in figures.items():
-        comparison_figures.save(figure, root / "figures" / name)
-        (root / "figures" / OUTPUT_MARK).touch()  # so that it is no class, if it lies inside the data
+    comparison_figures.save(figures, root / "figures")
     for path in (root / name for name in _FIGURES if Path(name).stem not in figures):
         if outputs.is_ours(path):  # of other data
             path.unlink()

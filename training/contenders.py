@@ -177,7 +177,9 @@ def _probe(
 
 def _read(recipe: Recipe, start: keras.Model | None, seen: SeenInputs, folders: Folders) -> tuple[Data, list[Any]]:
     """The source, and its data for each fold."""
-    source, settings = reading.load(recipe, start)
+    # Folds take in the source's validation split, which so does not make `validation_fraction` idle.
+    loading = recipe.updated(validation_fraction=Recipe.validation_fraction if folders.folds else None)
+    source, settings = reading.load(loading, start)
     folds = []
     for fold, part in enumerate(folds_of(source, folders.folds, recipe.keep_copies) if folders.folds else [source]):
         stored = next((run.splits(recipe) for run in folders.started(fold=fold)), [])

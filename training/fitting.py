@@ -202,6 +202,7 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
         trained, verbose = model, extras.verbose and folder.replicas.writes
         if features.can_be_cached(model, data, plan) and folder.replicas.count == 1:
             trained, data = features.head_and_features(model, data, extras.cache, verbose)
+        folder.replicas.alone(features.adapt, trained, data.train)
         evaluator = Evaluator(trained, data, plan, folder, saves=trained is model)
         trainer = Trainer(trained, data, plan, evaluator, extras.optimizer_config, extras.callbacks, teacher)
         state = trainer.fit(saved, verbose)

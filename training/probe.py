@@ -1,5 +1,6 @@
 """The baseline `probe`: logistic regression on a frozen body's features, or without one on the raw values."""
 
+import dataclasses
 import json
 import time
 import warnings
@@ -15,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from keras_capsules._utils import outputs
 from keras_capsules._utils.nesting import walk
-from keras_capsules.data import Split
+from keras_capsules.data import Data, Split
 from keras_capsules.data.listing import OUTPUT_MARK
 from keras_capsules.data.overview import Overview
 from keras_capsules.inference import scoring
@@ -29,9 +30,16 @@ FILE = "scores.npz"
 ITERATIONS = 1000
 
 
+def _sizes(given: Recipe, overview: Overview) -> dict[str, Any]:
+    if not isinstance(given.data, Data):
+        return auto.body_size(overview) if overview.size else {}
+    loaded = dataclasses.replace(overview, size=(given.data.input_shape[0], given.data.input_shape[1]))
+    return {"resize_to": auto.body_size(loaded).get("resize_to")}
+
+
 def recipe_for(given: Recipe, heads: Sequence[Recipe], glance: Callable[[], Overview]) -> Recipe:
     """That of a capsule head on the probe's body, which sees the images as the first of `heads` on that body does."""
-    if given.backbone is None and glance().size is None:
+    if given.backbone is None and glance().input_shape is not None:  # they are no pictures
         return given.updated(model=HEAD)
     body = given.backbone or auto.BODY
     try:
@@ -45,7 +53,7 @@ def recipe_for(given: Recipe, heads: Sequence[Recipe], glance: Callable[[], Over
     if twin := next((head for head in heads if head.backbone == body and head.from_model is None), None):
         chosen = {name: vars(twin)[name] for name in ("backbone_revision", "image_size", "resize_to")}
     elif given.backbone is None:
-        chosen |= auto.body_size(glance())
+        chosen |= _sizes(given, glance())
     if given.image_size is not None:
         chosen = {"backbone_revision": chosen["backbone_revision"]}
     return layered(chosen, vars(given), {"model": HEAD, "backbone": body, "freeze": True})

@@ -120,8 +120,10 @@ def against_unknown(
         compared = inside["features"][:MOST_COMPARED]
         distances = [_distances(part["features"], compared, part is inside) for part in (inside, outside)]
         signals["feature_distance"] = np.concatenate(distances)
+    if "distance" in both:  # a head on a body measures its own, to its training inputs
+        signals["feature_distance"] = both["distance"]
     if calibration is not None:
-        tensors = {key: ops.convert_to_tensor(value) for key, value in both.items() if key in ("scores", "error")}
+        tensors = {key: ops.convert_to_tensor(both[key]) for key in ("scores", "error", "distance") if key in both}
         signals["known"] = np.where(
             both["blank"], np.inf, ops.convert_to_numpy(answers.ood_score(calibration, tensors))
         )

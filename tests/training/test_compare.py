@@ -13,7 +13,7 @@ from test_auto import cached, offline, photos  # noqa: F401 - fixtures
 
 import keras_capsules as kc
 from keras_capsules.data.folds import folds_of
-from keras_capsules.training import auto, features
+from keras_capsules.training import auto, comparison_figures, ensembles, features
 
 NAMES = ["@a|b", "c_$1$ & é"]
 
@@ -21,6 +21,12 @@ NAMES = ["@a|b", "c_$1$ & é"]
 def table(path):
     with open(path, encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """The figures are made but not saved, which takes seconds."""
+    monkeypatch.setattr(comparison_figures, "FORMATS", ())
 
 
 def test_folds_are_stratified_keep_groups_and_copies_whole_and_leave_the_test_split_out(tmp_path):
@@ -118,6 +124,7 @@ def test_one_command_gives_the_tables_the_figures_and_the_methods(cached, cli, t
     ):
         assert words in methods
 
+    monkeypatch.setattr(comparison_figures, "FORMATS", ())
     before, computed = {path: path.read_bytes() for path in out.glob("[!.]*.*")}, len(seen)
     status, again, progress = cli("compare", "--models", "auto", "probe", "--out", out)
     assert (status, again, len(seen)) == (0, printed, computed) and "Epoch" not in progress
@@ -137,7 +144,7 @@ def test_by_default_auto_meets_both_baselines_even_without_a_network(offline, tm
 
 
 @pytest.mark.parametrize("several", [False, True])
-def test_on_signals_with_gaps_the_probe_takes_the_raw_values_and_says_so(several, tmp_path):
+def test_on_signals_with_gaps_the_probe_takes_the_raw_values_and_says_so(several, undrawn, tmp_path):
     random, y = np.random.default_rng(0), np.arange(60) % 3
     x = np.sin(np.arange(40)[:, None] * (y[:, None, None] + 1) / 3 + [0, 1]) + random.normal(0, 0.3, (60, 40, 2))
     x[random.random(x.shape) < 0.1], x[1:, -3:] = np.nan, np.nan
@@ -153,6 +160,35 @@ def test_on_signals_with_gaps_the_probe_takes_the_raw_values_and_says_so(several
 
 
 @pytest.mark.slow
+def test_a_start_for_all_goes_to_auto_and_an_interrupted_comparison_ends_as_a_whole_one(undrawn, tmp_path, monkeypatch):
+    small_model(shape=(14, 14, 1), decoder=False).save(tmp_path / "start.keras")
+    options = {"data": class_folders(tmp_path / "data", "ab", 12), "from_model": tmp_path / "start.keras", "folds": 2}
+    options |= {"models": ["auto", "cnn:width=0.02"], "freeze": True, "epochs": 1, "verbose": False}
+    fit, calls = ensembles.fit, []
+
+    def interrupted(*job):
+        calls.append(job)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return fit(*job)
+
+    monkeypatch.setattr(ensembles, "fit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        kc.training.compare(out_dir=tmp_path / "a", **options)
+    rows = [kc.training.compare(out_dir=tmp_path / name, **options) for name in "ab"]
+    assert [row["method"] for row in rows[0]] == ["fine-tuned start.keras", "cnn"]
+    assert table(tmp_path / "a" / "predictions.csv") == table(tmp_path / "b" / "predictions.csv")
+
+
+@pytest.mark.slow
+def test_the_probe_enlarges_loaded_pictures_for_the_body(cached, undrawn, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(auto, "SIDES", {np.inf: 28})
+    [row] = kc.training.compare(["probe"], data=kc.data.load(photos(20, (8, 8))), out_dir=tmp_path, verbose=False)
+    assert (row["method"], row["seeds"], row["accuracy_std"]) == (f"logistic regression on {auto.BODY}", 3, 0)
+    assert "8x8x3 enlarged to 28x28" in (tmp_path / "methods.txt").read_text()
+
+
+@pytest.mark.slow
 def test_a_pretrained_start_reads_the_images_in_its_own_size_and_is_not_scored_on_what_it_has_seen(tmp_path):
     data, start = class_folders(tmp_path / "data", "ab", 10), small_model(shape=(14, 14, 1), decoder=False)
     known = kc.data.load(data).train.take([0, 15])
@@ -163,7 +199,7 @@ def test_a_pretrained_start_reads_the_images_in_its_own_size_and_is_not_scored_o
     assert {row["input"] for row in table(tmp_path / "out" / "predictions.csv")}.isdisjoint(known.names())
 
 
-def test_a_comparison_of_the_first_release_goes_on(offline, tmp_path):  # noqa: F811
+def test_a_comparison_of_the_first_release_goes_on(offline, undrawn, tmp_path):  # noqa: F811
     root = shutil.copytree(ROOT / "tests" / "stored" / "format-1" / "comparison", tmp_path / "comparison")
     [before], weights = table(root / "results.csv"), (root / "cnn" / "seed-0" / "checkpoints" / "soft.npz").read_bytes()
     with pytest.warns(UserWarning, match="raw pixels"):

@@ -54,6 +54,10 @@ def here(trained, tmp_path, monkeypatch):
         ("train --data missing --out out --ensemble 2", "member-2/history.csv"),
         ("train --data missing --out new --show-input out", "inputs.png"),
         *(("compare --data missing --out out --models cnn", f"results.{kind}") for kind in ("csv", "md", "tex")),
+        *(
+            ("compare --data missing --out out --folds 2", name)
+            for name in ("predictions.csv", "methods.txt", "figures/roc.pdf", "probe/fold-2-of-2/scores.npz")
+        ),
         ("compare --data missing --out out --models cnn --overwrite", "cnn/seed-1/model.keras"),
         ("inspect run --data missing --out out", "index.html"),
         ("data missing --out out", "contact-sheet.png"),
@@ -122,7 +126,8 @@ def test_the_users_recipe_stays_where_it_is(here):
     assert kc.training.train("out/run-recipe.toml", out_dir="out", verbose=False).metrics == run.metrics
 
 
-def test_a_refused_comparison_changes_nothing(here):
+def test_a_refused_comparison_changes_nothing(here, monkeypatch):
+    monkeypatch.setattr("keras_capsules.training.comparison_figures.FORMATS", ())  # they take seconds to draw
     settings = {"data": "data", "out_dir": "out", "seeds": 1, "width": 0.02, "epochs": 1, "verbose": False}
     kc.training.compare({"b": "cnn"}, **settings)
     before = contents("out")

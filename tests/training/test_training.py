@@ -328,7 +328,8 @@ def test_an_ensemble_trains_members_with_their_own_seeds(tmp_path):
             kc.training.train(**settings | other)
 
 
-def test_compare_shares_splits_resumes_and_escapes_titles(tmp_path):
+def test_compare_shares_splits_resumes_and_escapes_titles(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_capsules.training.comparison_figures.FORMATS", ())  # they take seconds to draw
     built = []
 
     def mine(shape, classes):
