@@ -1,6 +1,6 @@
 """The peak memory of a whole `train` process on volumes of 64x64x64, with no flag but `--data` and `--epochs`.
 
-    python benchmarks/volume_memory.py WORK      # on Linux
+python benchmarks/volume_memory.py WORK      # on Linux
 """
 
 import resource

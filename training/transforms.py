@@ -101,7 +101,7 @@ def erase(batch: Batch, recipe: Recipe, random: np.random.Generator) -> Batch:
         colours = _means(batch.inputs[erased])
         colours = np.rint(colours) if batch.inputs.dtype == np.uint8 else colours
         for index, start, stop, colour in zip(erased, corners, corners + sizes, colours):
-            box = batch.inputs[index, *map(slice, start, stop)]
+            box = batch.inputs[index][tuple(map(slice, start, stop))]
             box[...] = np.where(np.isnan(box), box, colour)
     return batch
 

@@ -13,6 +13,7 @@ from keras_capsules._utils.types import Tensor
 from keras_capsules.inference import scoring
 from keras_capsules.layers.recording import recorded_calls
 from keras_capsules.models import anatomy
+from keras_capsules.models.capsule_head import MapNormalization
 from keras_capsules.spec import Calibration, spec_of
 
 BLANK = 0.02  # the most by which a blank picture's pixels differ, as a share of the value range
@@ -32,10 +33,16 @@ def is_blank(model: keras.Model, images: Tensor) -> Tensor:
 
 
 def signals(model: keras.Model, images: Tensor, draws: bool = True) -> Columns:
-    """The `scores`, perhaps the `angle`, and the logarithm of a decoder's `error` over the picture's variance."""
+    """The `scores`, perhaps the `angle`, and the logarithm of a decoder's `error` over the picture's variance.
+
+    A pretrained body adds the `distance` of its features from the training inputs'.
+    """
     with recorded_calls() as calls:
         scores = ops.cast(model(images, training=False), "float32")
     outputs = {"scores": scores} | ({"angle": anatomy.angles(calls)} if anatomy.has_angles(model) else {})
+    distances = [call.layer.distance(call.inputs) for call in calls if isinstance(call.layer, MapNormalization)]
+    if draws and distances:
+        outputs["distance"] = sum(distances) / len(distances)
     if not draws or anatomy.decoder_of(model) is None:
         return outputs
     drawn_classes = best_of(scores)
@@ -62,15 +69,14 @@ def odds(calibration: Calibration, scores: Tensor) -> Tensor:
 
 def ood_signals(calibration: Calibration, outputs: Columns) -> Columns:
     """The signs of an unknown input, each higher for one that is further out of distribution."""
-    return {"odds": -odds(calibration, outputs["scores"])} | ({"error": outputs["error"]} if "error" in outputs else {})
+    others = {key: outputs[key] for key in ("error", "distance") if key in outputs}
+    return {"odds": -odds(calibration, outputs["scores"])} | others
 
 
 def ood_score(calibration: Calibration, outputs: Columns) -> Tensor:
     """The sum of the ood_signals, each in standard deviations above its mean on the validation images."""
-    statistics = calibration["ood_statistics"]
-    return sum(
-        (value - statistics[key][0]) / statistics[key][1] for key, value in ood_signals(calibration, outputs).items()
-    )
+    values, statistics = ood_signals(calibration, outputs), calibration["ood_statistics"]
+    return sum((values[key] - mean) / deviation for key, (mean, deviation) in statistics.items())
 
 
 def answers(model: keras.Model, images: Tensor) -> Columns:

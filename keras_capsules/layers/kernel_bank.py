@@ -135,7 +135,7 @@ class KernelBank(Recorded):
             spread = np.square(values - values.mean(axis=2, keepdims=True)).sum(axis=3) + 1e-9
             spread *= group.taps < self._steps
             spread *= (parts * ops.convert_to_numpy(group.weights) / spread.sum(axis=2))[..., None]
-            np.add.at(shares, (slice(None), group.taps), spread)
+            np.add.at(shares, (np.arange(len(shares))[:, None, None], group.taps), spread)
         return shares[:, :-1]
 
     def compute_output_shape(self, input_shape: Any) -> Shape:

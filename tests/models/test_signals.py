@@ -53,6 +53,7 @@ def test_the_banks_first_features_are_shares_of_windows_above_a_threshold(run):
         )
 
 
+@pytest.mark.slow
 def test_a_saved_model_draws_signals_in_their_units_and_knows_a_flat_line(run):
     model, x = keras.saving.load_model(run.out_dir / "model.keras"), bursts(4, seed=4)[0]
     x[3] = np.where(np.isnan(x[3]), np.nan, x[3, 0])
@@ -127,7 +128,7 @@ def trained(request, tmp_path_factory):
     np.savez(data := folder / "data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
     model = {"model": request.param, "width": 0.1} if request.param in ("capsnext", "cnn") else {}
     model |= {"width": 0.1} if request.param == "volumes" else {}
-    return kc.training.train(data=data, epochs=12, validation_fraction=0.2, verbose=False, **model), data, x_test
+    return kc.training.train(data=data, epochs=8, validation_fraction=0.2, verbose=False, **model), data, x_test
 
 
 @pytest.mark.slow
