@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from sklearn import metrics
 
 from keras_capsules._utils.tables import printable
@@ -53,7 +54,7 @@ def _mean_curve(
 
 def draw(axes: Axes, kind: Kind, labels: np.ndarray, lines: Mapping[str, tuple[Any, Sequence[int]]]) -> None:
     """For each title, the mean curve of its seeds' scores and of its classes."""
-    handles, titles = [], []
+    handles, titles = list[Line2D](), []
     for title, (seeds, classes) in lines.items():
         x, y, area = _mean_curve(kind, labels, seeds, classes)
         handles += axes.plot(x, y, linewidth=1.4, linestyle=("-", "--", ":")[len(handles) // MOST_DRAWN % 3])

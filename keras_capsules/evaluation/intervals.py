@@ -39,7 +39,7 @@ class Estimate:
         """Of each group. The squares add up to the jackknife's variance."""
         shifts = self.value - self.left_out
         shifts[np.isnan(shifts)] = 0
-        shifts *= math.sqrt(1 - 1 / max(2, np.count_nonzero(shifts != 0)))
+        shifts *= math.sqrt(1 - 1 / max(2, int(np.count_nonzero(shifts != 0))))
         return shifts
 
     @functools.cached_property
