@@ -20,9 +20,9 @@ def former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     if "model" not in settings and not settings.get("from_model"):
         defaults["model"] = "dl_capsnet"
     if model == "feature_capsnet":
-        defaults |= {"loss": "margin"} | ({} if settings.get("backbone") else {"centre_capsules": False})
-    if model == "capsnext" and not settings.get("backbone"):
-        defaults["keep_poses"] = False
+        defaults["loss"] = "margin"
+    if model in ROWS and not settings.get("backbone"):
+        defaults |= {name: False for name in ("centre_capsules", "keep_poses") if name in ROWS[model].settings}
     if settings.get("loss", defaults.get("loss", model in ROWS and ROWS[model].loss)) == "cross_entropy":
         defaults["hard_margin"] = 0.0
     return defaults
@@ -55,7 +55,8 @@ def run_identity(
     """
     unnamed = {key: value for key, value in vars(Recipe()).items() if key in current and key != "data"}
     former = former_defaults(stored) | {"freeze": False}
-    old = unnamed | {key: value for key, value in former.items() if key in current} | recipe_settings(stored)
+    old: dict[str, Any] = unnamed | {key: value for key, value in former.items() if key in current}
+    old |= recipe_settings(stored)
     old.pop("backbone_revision", None)
     if "model" in old and "builder" not in old:
         defaults = builder_defaults(Recipe(model=old["model"], backbone=old["backbone"], decoder=old["decoder"]))
