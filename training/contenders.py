@@ -156,7 +156,7 @@ def _chosen(entries: Sequence[Entry], given: Settings, folders: Folders) -> list
     if plans:  # `auto` may do without a validation split
         of_data["validation_fraction"] = min(plan.validation_fraction for plan in plans)
     of_plain = next((run for run in earlier if not run.keys() & {"backbone", "from_model"}), {})
-    sizing = {key: of_plain.get(key) for key in SIZING}
+    sizing = {key: of_plain.get(key) for key in SIZING if not any(key in entry.settings for entry in entries)}
 
     contenders = []
     for entry in entries:
