@@ -53,7 +53,7 @@ def growth(source: Path, work: Path) -> None:
             (data / folder.name).mkdir(parents=True)
             for file in sorted(folder.iterdir())[:count]:
                 os.link(file, data / folder.name / file.name)
-        flags = ["--data", data, "--backbone", SMALL_BODY, "--image-size", 56, "--epochs", 1, "--out", f"{data}-run"]
+        flags = ["--data", data, "--backbone", SMALL_BODY, "--image-size", 32, "--epochs", 1, "--out", f"{data}-run"]
         process = subprocess.Popen([sys.executable, "-m", "keras_capsules", "train", *map(str, flags)])
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0

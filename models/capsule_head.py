@@ -25,7 +25,7 @@ COMPONENTS = 32  # the principal ones, from whose span a feature distance is mea
 def _relevance(features: np.ndarray, present: np.ndarray, parts: int) -> np.ndarray:
     """A weight for each standardized channel, from the F ratio of its variance between and within the classes.
 
-    One channel's ratio is noisy, and counts little. That of each of the map's equal `parts` is not, and counts fully.
+    One channel's ratio is noisy, and counts little. The mean of each of the map's equal `parts` is not.
     """
     present = present[:, present.any(axis=0)].astype("float32")
     count, classes = present.shape
@@ -34,7 +34,7 @@ def _relevance(features: np.ndarray, present: np.ndarray, parts: int) -> np.ndar
     between = (np.square(present.T @ features) / present.sum(axis=0)[:, None]).sum(axis=0) / present.sum()
     explained = between.clip(1e-6, 0.95)
     ratios = (explained / (classes - 1) / (1 - explained) * (count - classes)).reshape(parts, -1)
-    weights = ratios**0.25 * (np.maximum(ratios.mean(axis=1, keepdims=True) - 1, 0) + 0.1)
+    weights = np.sqrt(ratios) * np.square(np.maximum(ratios.mean(axis=1, keepdims=True) - 1, 0) + 0.1)
     return weights.ravel()
 
 

@@ -12,9 +12,10 @@ from PIL import Image, ImageDraw
 
 import keras_capsules as kc
 from keras_capsules.data import loading
+from keras_capsules.inference import calibration
 from keras_capsules.models import hub
 from keras_capsules.models.backbones import named_backbone
-from keras_capsules.models.capsule_head import capsule_head
+from keras_capsules.models.capsule_head import MapNormalization, capsule_head
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.training import auto, features
 from keras_capsules.training.recipe_files import read_settings
@@ -146,14 +147,67 @@ def test_cached_features_train_as_the_whole_model_does_and_augmentation_still_ta
     )
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_body_cut_before_its_upper_blocks_gives_the_same_map(count):
+    whole, cut = (named_backbone(str(SMALL_BODY), (8, 12, 3), (0, 255), train_blocks=n) for n in (None, count))
+    x = photos(2, (8, 12))[0].astype("float32")
+    np.testing.assert_allclose(numpy(cut(x)), numpy(whole(x)), atol=1e-5)
+    assert len(cut.trainable_weights) == 8 * count
+
+
+def test_the_upper_blocks_train_from_cached_tokens(tmp_path):
+    x, y = photos(12, (8, 8))
+    settings = {"data": (x, y), "backbone": str(SMALL_BODY), "image_size": 8, "routings": 1, "verbose": False}
+    run = kc.training.train(out_dir=tmp_path, train_blocks=1, epochs=3, validation_fraction=0, **settings)
+    before, after = named_backbone(str(SMALL_BODY), (8, 8, 3), (0, 255), train_blocks=1), resolve(tmp_path).layers[1]
+    changed = [not np.array_equal(a, b) for a, b in zip(before.get_weights(), after.get_weights(), strict=True)]
+    assert changed == [weight.trainable for weight in before.weights] and (tmp_path / features.FOLDER).exists()
+    np.testing.assert_allclose(numpy(resolve(tmp_path)(x.astype("f"))), numpy(run.model(x.astype("f"))), atol=1e-5)
+    with pytest.raises(ValueError, match="has 3 transformer blocks"):
+        kc.training.train(train_blocks=4, **settings)
+
+
+def test_much_data_trains_the_upper_blocks_unless_the_user_freezes_them(cached, monkeypatch):
+    monkeypatch.setattr(auto, "MANY", 8)
+    asked = ({}, {"freeze": True}, {"train_blocks": 0}, {"shots": 2})
+    assert [chosen(photos(8), **given).get("train_blocks") for given in asked] == [auto.BLOCKS, None, None, None]
+
+
+def test_the_head_weighs_the_part_that_tells_the_classes_apart_and_knows_what_is_far():
+    random, y = np.random.default_rng(0), np.arange(200) % 4
+    plane = random.normal(size=(3, 16))
+    telling = np.eye(4)[y, :3] @ plane + random.normal(0, 0.1, (200, 16))
+    maps = np.hstack([telling, random.normal(5, 30, (200, 1)) * random.normal(size=16)]).astype("float32")[:, None]
+    (norm := MapNormalization(parts=2)).build(maps.shape)
+    norm.adapt(maps[:, 0], np.eye(4, dtype=bool)[y])
+    energy = np.square(numpy(norm(maps))).mean(axis=(0, 1)).reshape(2, -1).sum(axis=1)
+    assert energy[0] > 0.5 and energy[1] < 1e-3
+    shuffled = random.permuted(maps, axis=0)  # each channel alone is as before
+    assert numpy(norm.distance(keras.ops.array(shuffled))).min() > numpy(norm.distance(keras.ops.array(maps))).max()
+
+
+def test_the_cache_computes_only_what_it_lacks_and_survives_a_cut(tmp_path, monkeypatch):
+    inputs = keras.Input((2, 2, 3))
+    body, (x, y), seen = keras.Model(inputs, keras.layers.Rescaling(2)(inputs)), photos(20, (2, 2)), []
+    monkeypatch.setattr(features.scoring, "scores_of", lambda _, batches: (seen.extend(batches), 2 * batches[0])[1])
+    features.of(body, kc.data.Split(x[:13], y[:13]), tmp_path)
+    [path] = (tmp_path / features.FOLDER).glob("*.features")
+    path.write_bytes(path.read_bytes()[:-5])
+    np.testing.assert_array_equal(features.of(body, kc.data.Split(x[::-1], y), tmp_path).inputs(), 2.0 * x[::-1])
+    assert len(seen) == 2 + 1
+
+
 @needs_tensorflow
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 def test_it_exports(format, tmp_path):
     """An export is compared with its model before it appears."""
     body = named_backbone(str(SMALL_BODY), (16, 16, 3), (0, 255), resize_to=(40, 36), largest_grid=4)
-    model = capsule_head(body, 3)
+    model, (x, y) = capsule_head(body, 3), photos(12, (16, 16))
+    features.adapt(model, kc.data.Split(x, y))
     kernel = model.get_layer("class_capsules").kernels[0]
     kernel.assign(np.random.default_rng(0).normal(size=kernel.shape))
+    model.calibration = calibration.on_split(model, kc.data.Split(x, y))
+    assert "distance" in model.calibration["ood_statistics"]
     assert kc.serving.export(model, tmp_path, format).exists()
 
 
