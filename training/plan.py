@@ -32,15 +32,14 @@ def default_smoothing(loss: str | None, score_kind: str) -> float | None:
     return LengthCrossEntropy().label_smoothing if score_kind == "lengths" else 0.0
 
 
-def _budget(recipe: Recipe, data: TrainingData, replicas: int, row: Architecture, has_margin: bool) -> dict[str, Any]:
+def _budget(recipe: Recipe, data: TrainingData, replicas: int, row: Architecture) -> dict[str, Any]:
     count = len(data.train) if isinstance(data.train, Split) else None
     size = STREAM_BATCH_SIZE if count is None else 16 << sum(count >= limit for limit in (1000, 10_000, 40_000))
     size = recipe.batch_size or math.ceil(min(size, count or size) / replicas) * replicas
     if size % replicas:
         raise ValueError(f"batch_size must be a multiple of the {replicas} replicas, but is {size}.")
     epochs = min(40, max(10, round(row.inputs_seen / (count or 1))))
-    hard = epochs // 4 if has_margin else 0
-    return {"batch_size": size, "epochs": (epochs - hard, hard)}
+    return {"batch_size": size, "epochs": (epochs, 0)}
 
 
 def resolve(
@@ -75,7 +74,7 @@ def resolve(
         defaults, score_kind = {}, given.score_kind
     is_softmax_loss = data.train.multi_label and not row.takes_multi_label
     loss = recipe.loss or ("margin" if is_softmax_loss else row.loss)
-    defaults |= _budget(recipe, data, replicas, row, loss != "cross_entropy")
+    defaults |= _budget(recipe, data, replicas, row)
     defaults |= {
         "loss": loss,
         "label_smoothing": default_smoothing(loss, score_kind),

@@ -285,7 +285,7 @@ class Recipe:
         _epochs,
         str,
         "training",
-        "N, or N,M to add M epochs with tighter margins; by default 10 to 40 in all, more for less data",
+        "N, or N,M to add M epochs with tighter margins; by default N is 10 to 40, more for less data",
     )
     batch_size: Any = _setting(
         None, _whole(1), int, "training", "images in a step; by default 16 to 128, more for more data"
@@ -309,7 +309,7 @@ class Recipe:
         _switch,
         bool,
         "training",
-        "train the convolutions with Muon, which needs fewer epochs than Adam; auto turns it on",
+        "train the convolutions with Muon, which needs fewer epochs than Adam; by default the architecture's choice",
     )
     weight_decay: float = _setting(0.0, _real(0, 10), float, "training", "decoupled weight decay of the kernels")
     loss: str | None = _setting(
@@ -396,7 +396,7 @@ class Recipe:
 
     def changed(self, *names: str) -> list[str]:
         """Those of `names` that do not have their default value."""
-        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon")}
+        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon", "hard_margin")}
         usual |= dict.fromkeys(("freeze", "centre_capsules", "keep_poses"), False)
         values = ((name, vars(self)[name]) for name in names)
         return [name for name, x in values if _differs(x, vars(Recipe)[name]) and _differs(x, usual.get(name))]
