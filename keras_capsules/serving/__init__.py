@@ -49,7 +49,7 @@ def _canvas(
         warnings.warn(f"--no-with-preparation {fault}", stacklevel=3)
     elif format in FORMATS and with_preparation is None:
         with_preparation = bool(preprocessing.crop or preprocessing.steps)
-        if preprocessing.fit == "pad" and not with_preparation:
+        if preprocessing.fit == "pad" and preprocessor.takes_pictures and not with_preparation:
             note("This model's pictures are padded, not stretched. --with-preparation puts that into the graph.")
     if not with_preparation:
         if picture_size is not None:

@@ -149,7 +149,7 @@ def test_every_kind_exports_with_its_padding(trained, format, tmp_path):
     import tensorflow as tf
 
     run, _, x = trained
-    path = kc.export(run.model, tmp_path, format)
+    path = kc.serving.export(run.model, tmp_path, format)
     if format == "saved_model":
         outputs = tf.saved_model.load(str(path)).signatures["serving_default"](images=tf.constant(x))
     else:
