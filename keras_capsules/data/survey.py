@@ -28,8 +28,7 @@ def cautions(data: Data, balanced: bool = False) -> list[str]:
     ):
         texts.append(
             f"Some classes are rare in training: {some(rare)}, against {counts[order[-1]]:,} inputs of "
-            f"{names[order[-1]]}. train weights them up; with --model, give --class-weight balanced "
-            "--monitor balanced_accuracy."
+            f"{names[order[-1]]}. train weights them up, unless --class-weight or --shots is given."
         )
     if absent := [names[i] for i in order if not counts[i]]:
         texts.append(f"The training split has no inputs of {some(absent)}, so these classes are not learned.")

@@ -15,6 +15,7 @@ from keras_capsules.data.thumbnails import thumbnails
 from keras_capsules.inference import answers, scoring
 from keras_capsules.inference.pictures import PictureFolder, overlay
 from keras_capsules.inference.scoring import usable
+from keras_capsules.inference.separating import save_objects
 from keras_capsules.models import explanation
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
@@ -32,6 +33,7 @@ def predict(
     all_scores: bool = False,
     show_input: PathLike | None = None,
     explain: PathLike | None = None,
+    separate: PathLike | None = None,
     skip_unreadable: bool = False,
 ) -> list[dict[str, Any]]:
     """Labels pictures, volumes or recordings. Those in memory are prepared as their files would be.
@@ -46,6 +48,7 @@ def predict(
         all_scores: Also give every class's score, under `scores`.
         show_input: A folder in which to save each picture as the model saw it.
         explain: A folder in which to save each picture with its share in the score of its label, from `model.explain`.
+        separate: A folder in which to save each picture's two objects, each drawn alone by `model.separate`.
         skip_unreadable: Warn of an unreadable file and go on, instead of raising.
 
     Returns:
@@ -53,7 +56,7 @@ def predict(
         from 0. A multi-label model adds `labels`, all above 0.5.
         `confidence` is the probability that `label` is right, and `known` whether the picture is
         like those that the model learned from. Both are None without a calibration, but a blank is never known.
-        A `RotCapsNet` adds `angle`, as in `model.angles`.
+        A `RotCapsNet` adds `angle`, as in `model.angles`. `separate` adds `objects`, the two labels.
     """
     if top_k is not None:
         checks.whole("top_k", top_k)
@@ -69,10 +72,12 @@ def predict(
     model = scoring.for_inference(model, len(inputs))
     names, size = spec.labels, scoring.batch_size_for(preprocessor.shape)
 
-    inputs_folder, overlays_folder = (None if path is None else PictureFolder(path) for path in (show_input, explain))
+    folders = (None if path is None else PictureFolder(path) for path in (show_input, explain, separate))
+    inputs_folder, overlays_folder, objects_folder = folders
     results = []
     for items, batch in unlabelled.batches(progress(inputs, "Predicting"), spec, size, on_error):
         outputs = answers.of_batches(model, [batch])
+        objects = save_objects(model, batch, list(map(_picture_name, items)), objects_folder) if objects_folder else []
         if overlays_folder:
             shown = batch if spec.input_kind == "signal" else preprocessor.picture(batch)
             for item, values, shares in zip(items, shown, explanation.explain(model, batch, None)):
@@ -92,6 +97,8 @@ def predict(
                 result["angle"] = outputs["angle"][index].item()
             if spec.multi_label:
                 result["labels"] = [names[i] for i in order if scores[i] > scoring.THRESHOLD]
+            if objects:
+                result["objects"] = objects[index]
             if top_k:
                 result["top"] = [{"label": names[i], "score": float(scores[i])} for i in order[:top_k]]
             if all_scores:

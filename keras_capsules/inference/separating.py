@@ -20,6 +20,8 @@ def save_objects(
     """Saves the two objects of each input under its file's name and their labels, and returns those labels."""
     if not isinstance(model, CapsuleModel):
         raise ValueError(f"Only a CapsuleModel draws objects apart, and {model.name!r} is none.")
+    if model.spec.input_kind != "image":
+        raise ValueError("predict draws the objects of images only. For other inputs, call model.separate.")
     classes, drawings = model.separate(batch)
     names = model.spec.labels
     labels = [[names[index] for index in indices] for indices in classes]

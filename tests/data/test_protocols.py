@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import TINY, class_folders, numpy, patterns
+from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.evaluation import metrics
@@ -152,6 +153,20 @@ def test_the_decoder_is_scored_on_each_object_and_separate_draws_them():
         model.separate(pictures, 5)
     with pytest.raises(ValueError, match="class capsules and a decoder"):
         kc.models.CNN(pairs.input_shape, 4, 0.02).separate(pictures)
+
+
+def test_predict_names_and_saves_both_objects(cli, tmp_path):
+    model = kc.models.CapsNeXt((14, 12, 3), 3, TINY, class_names=["a/b", "c.d", "e"], keep_poses=True)
+    model.save(tmp_path / "model.keras")
+    picture = np.random.default_rng(0).integers(0, 256, (14, 12, 3), "uint8")
+    Image.fromarray(picture).save(path := tmp_path / "both.v2.png")
+    status, out, errors = cli("predict", tmp_path / "model.keras", path, "--separate", tmp_path / "drawn", "--json")
+    assert status == 0, errors
+    [classes], [drawings] = model.separate(picture[None])
+    assert json.loads(out)[0]["objects"] == [model.class_names[index] for index in classes]
+    for index, drawing in zip(classes, drawings):
+        saved = Image.open(tmp_path / "drawn" / f"both.v2-{('a_b', 'c_d', 'e')[index]}.png")
+        np.testing.assert_allclose(np.asarray(saved), drawing, atol=0.51)
 
 
 @pytest.mark.slow
