@@ -14,7 +14,7 @@ from keras_capsules.data.folds import folds_of
 from keras_capsules.data.overview import Overview
 from keras_capsules.models.table import HEAD, ROWS, Architecture
 from keras_capsules.spec import SeenInputs, spec_of
-from keras_capsules.training import effects, jobs, probe, reading
+from keras_capsules.training import auto, effects, jobs, probe, reading
 from keras_capsules.training.building import build
 from keras_capsules.training.devices import Replicas
 from keras_capsules.training.entries import OF_PROBE, SHARED, SIZING, Entry
@@ -171,7 +171,10 @@ def _chosen(entries: Sequence[Entry], given: Settings, folders: Folders) -> list
 def _probe(
     entry: Entry, given: Settings, of_data: Settings, plans: Sequence[Recipe], glance: Callable[[], Overview]
 ) -> Contender:
-    recipe = probe.recipe_for(layered(of_data, given), [plan for plan in plans if plan.model == HEAD], glance)
+    recipe = layered(of_data, given)
+    of_network = auto.choose(Recipe(model=_UNNAMED, shots=recipe.shots), given.keys(), glance, None)
+    recipe = recipe.updated(class_weight=of_network.settings.get("class_weight"))  # rare classes count as for those
+    recipe = probe.recipe_for(recipe, [plan for plan in plans if plan.model == HEAD], glance)
     return Contender(entry, recipe, layered(given))
 
 

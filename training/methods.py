@@ -24,10 +24,12 @@ _MODELS = {
     "feature_capsnet": "a network with feature capsules (Mandal et al., 2019)",
     "efficient_capsnet": "Efficient-CapsNet (Mazzia et al., 2021)",
     "matrix_capsnet": "a network of matrix capsules (Hinton et al., 2018)",
+    "rocket_capsnet": f"a capsule head ({_SABOUR}) on fixed kernels after MiniRocket (Dempster et al., 2021)",
     "cnn": "a plain convolutional network",
 }
 _BODIES = {"dinov2": "Oquab et al., 2024", "vit": "Dosovitskiy et al., 2021", "resnet": "He et al., 2016"}
 _TITLES = {
+    "Dempster et al., 2021": "MiniRocket: a very fast (almost) deterministic transform for time series classification",
     "Dosovitskiy et al., 2021": "An image is worth 16x16 words: transformers for image recognition at scale",
     "He et al., 2016": "Deep residual learning for image recognition",
     "Hinton et al., 2018": "Matrix capsules with EM routing",
@@ -107,7 +109,7 @@ def _kind(contender: Contender) -> str:
     name = ROWS[architecture].builder if architecture in ROWS else "model"
     kind = _MODELS.get(str(architecture), f"the capsule network ({_SABOUR}) {name} of keras-capsules")
     if start is None:
-        return f"{kind} with random initial weights"
+        return f"{kind}, without pretraining"
     return f"{kind}, started from {name_of(plan.from_model)}{' with its weights frozen' * bool(plan.freeze)}"
 
 
