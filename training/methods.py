@@ -116,7 +116,10 @@ def _kind(contender: Contender) -> str:
 def _training(contender: Contender) -> str:
     plan = contender.plan
     optimizer = "Muon and AdamW" if plan.muon else "AdamW" if plan.weight_decay else "Adam"
-    epochs = f"{plan.epochs[0]} epochs" + f" and {plan.epochs[1]} with tighter margins" * bool(plan.epochs[1])
+    epochs = (
+        f"{plan.epochs[0]} epoch{'s' * (plan.epochs[0] != 1)}"
+        + f" and {plan.epochs[1]} with tighter margins" * bool(plan.epochs[1])
+    )
     text = (
         f"It was trained for {epochs} with the {str(plan.loss).replace('_', '-')} loss, {optimizer} at a learning rate "
         f"of {plan.learning_rate:g} ({plan.schedule} schedule) and batches of {plan.batch_size}"
@@ -168,14 +171,15 @@ def _statistics(comparison: Comparison) -> Iterator[str]:
     yield (
         "The 95% confidence intervals are score intervals (Wilson, 1927) at the effective sample size given by a "
         f"jackknife that leaves out {left_out} at a time"
-        + f", with any excess variance between {runs} added" * bool(runs)
+        + ", with any excess variance between seeds added" * (runs == "seeds")
         + "."
     )
     if len(titles) > 1:
+        excess = f" and any excess variance between {runs}" * bool(runs)
         correction = f", corrected for {len(titles) - 1} comparisons (Holm, 1979)" * (len(titles) > 2)
         yield (
             f'The accuracy of each model was compared with that of "{titles[0]}" on the same inputs, by a two-sided '
-            f"paired t-test with the jackknife's variance, at a level of {LEVEL}{correction}."
+            f"paired t-test with the jackknife's variance{excess}, at a level of {LEVEL}{correction}."
         )
 
 

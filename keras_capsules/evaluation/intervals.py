@@ -187,10 +187,10 @@ class Sample:
         low, high = self.interval(dataclasses.replace(below, value=0.5, left_out=below.left_out + 0.5 - below.value))
         return [float(np.quantile(values, low, method="lower")), float(np.quantile(values, high, method="higher"))]
 
-    def over_runs(self, seeds: Sequence[Estimate], folds: np.ndarray | None) -> Estimate:
+    def over_runs(self, seeds: Sequence[Estimate], folds: np.ndarray | None = None) -> Estimate:
         """One score from that of each seed on the same inputs, which do not become more.
 
-        What the seeds, or with one seed the folds, differ by beyond the luck of the inputs is added to the variance.
+        What the seeds, or with one seed the `folds`, differ by beyond the luck of the inputs is added to the variance.
         """
         mean = seeds[0]
         if (runs := len(seeds)) > 1:

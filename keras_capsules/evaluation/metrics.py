@@ -64,7 +64,8 @@ class Scorer:
         labels: Class indices, or multi-hot rows.
         each: The number of classes in every input, if models may rely on it.
         groups: Each input's group.
-        folds: Each input's fold, if a model of its own has answered each fold.
+        folds: Each input's fold, if a model of its own has answered each fold. Only the paired test uses it: a
+            few folds tell too roughly how runs differ for the interval of every score.
     """
 
     def __init__(
@@ -121,7 +122,7 @@ class Scorer:
         }
 
     def _over_runs(self, seeds: Sequence[Estimates]) -> Estimates:
-        return {key: self.sample.over_runs([seed[key] for seed in seeds], self._folds) for key in seeds[0]}
+        return {key: self.sample.over_runs([seed[key] for seed in seeds]) for key in seeds[0]}
 
     def against(self, seeds: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> tuple[float, Interval, float]:
         """By how much a model is more accurate than the reference, that difference's interval, and its p-value."""

@@ -133,6 +133,14 @@ def test_seeds_are_not_more_inputs():
     assert np.ptp(scorer.summary([scores, -scores])["intervals"]["accuracy"]) > 0.7  # a seed that failed shows
 
 
+def test_two_unlike_folds_make_the_test_cautious_and_leave_the_scores_intervals_alone():
+    labels, folds = np.zeros(100, int), np.arange(100) // 50
+    scores, perfect = np.eye(2)[(np.arange(100) < 20).astype(int)], np.eye(2)[labels]
+    plain, folded = metrics.Scorer(labels), metrics.Scorer(labels, folds=folds)
+    assert folded.summary([scores])["intervals"] == plain.summary([scores])["intervals"]
+    assert plain.against([scores], [perfect])[2] < 0.05 < folded.against([scores], [perfect])[2]
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
