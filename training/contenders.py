@@ -161,7 +161,7 @@ def _chosen(entries: Sequence[Entry], given: Settings, folders: Folders) -> list
     contenders = []
     for entry in entries:
         contender = networks.get(entry.title) or _probe(entry, settings[entry.title], of_data, plans, glance)
-        changes = {"validation_fraction": layered(of_data, given).validation_fraction}
+        changes: dict[str, Any] = {"validation_fraction": layered(of_data, given).validation_fraction}
         if contender.is_plain and (entry.is_probe or not folders.started(entry.folder)):
             changes |= {key: value for key, value in sizing.items() if key not in settings[entry.title]}
         contenders.append(dataclasses.replace(contender, plan=contender.plan.updated(**changes)))

@@ -135,7 +135,7 @@ def predict(arguments: Namespace) -> int:
             all_scores=bool(arguments.csv),
             show_input=arguments.show_input,
             explain=arguments.explain,
-            **({"separate": arguments.separate} if arguments.separate else {}),
+            separate=arguments.separate,
             skip_unreadable=True,
         )
     unreadable = [warning for warning in caught if warning.category is UnreadableWarning]

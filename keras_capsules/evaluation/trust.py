@@ -123,7 +123,7 @@ def against_unknown(
     if "distance" in both:  # a head on a body measures its own, to its training inputs
         signals["feature_distance"] = both["distance"]
     if calibration is not None:
-        tensors = {key: ops.convert_to_tensor(both[key]) for key in ("scores", "error", "distance") if key in both}
+        tensors = {key: ops.convert_to_tensor(x) for key, x in both.items() if key in ("scores", "error", "distance")}
         signals["known"] = np.where(
             both["blank"], np.inf, ops.convert_to_numpy(answers.ood_score(calibration, tensors))
         )
