@@ -44,7 +44,7 @@ plugins:
 nav:
   - Home: index.md
   - Choose: [which-model.md, zoo.md, models.md]
-  - Train: [examples.md, data.md, splits.md, training.md, comparing.md]
+  - Train: [examples.md, data.md, signals.md, splits.md, training.md, comparing.md]
   - Trust and ship: [inspection.md, serving.md]
   - Do research: [routing.md, papers.md, performance.md]
   - Look up: [api.md, migrating.md, changelog.md, contributing.md]

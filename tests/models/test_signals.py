@@ -13,12 +13,18 @@ from keras_capsules.models import anatomy
 
 
 @pytest.fixture(scope="module")
+def rocket():
+    return kc.models.RocketCapsNet((48, 2), 2, bursts(12)[0], decoder=False)
+
+
+@pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder, (x, y, _) = tmp_path_factory.mktemp("signals"), bursts(40)
     np.savez(folder / "bursts.npz", x_train=x, y_train=y)
     return kc.training.train(data=folder / "bursts.npz", out_dir=folder / "run", epochs=12, verbose=False)
 
 
+@pytest.mark.slow
 def test_auto_learns_signals_and_shows_where_it_looked(run):
     x, y, starts = bursts(24, seed=1)
     scores, shares = numpy(run.model(x)), run.model.explain(x)
@@ -31,18 +37,18 @@ def test_auto_learns_signals_and_shows_where_it_looked(run):
     assert pictures.overlay(x[1], shares[1]).shape == (240, 700, 3)
 
 
-def test_a_steps_shares_are_those_of_the_banks_features(run):
+def test_a_steps_shares_are_those_of_the_banks_features(rocket):
     x, random = bursts(3, seed=2)[0], np.random.default_rng(0)
-    [bank] = [call for call in anatomy.calls_of(run.model, x) if call.layer.name == "kernel_bank"]
+    [bank] = [call for call in anatomy.calls_of(rocket, x) if call.layer.name == "kernel_bank"]
     readouts, centre = random.normal(size=(3, FEATURES)), random.random(FEATURES)
     expected = (readouts * (numpy(bank.outputs)[:, :FEATURES] - centre)).sum(axis=1)
     np.testing.assert_allclose(bank.layer.step_shares(bank.inputs, readouts, centre).sum(axis=1), expected, atol=1e-2)
 
 
-def test_the_banks_first_features_are_shares_of_windows_above_a_threshold(run):
+def test_the_banks_first_features_are_shares_of_windows_above_a_threshold(rocket):
     x = bursts(2, seed=3)[0]
     x[:, 10] = np.nan
-    [bank] = [call for call in anatomy.calls_of(run.model, x) if call.layer.name == "kernel_bank"]
+    [bank] = [call for call in anatomy.calls_of(rocket, x) if call.layer.name == "kernel_bank"]
     kernel, bias = (weight.numpy().reshape(GROUPS, -1, GROUP_SIZE)[0] for weight in bank.layer.weights)
     for signal, values, features in zip(x, numpy(bank.inputs[0]).copy(), numpy(bank.outputs)):
         length, values[10] = np.isfinite(signal[:, 0]).sum() + 1, values[[8, 9, 11, 12]].mean(axis=0)
