@@ -2,12 +2,15 @@
 
     python benchmarks/photos.py NAME TRAIN_FOLDER TEST_FOLDER WORK [SHOTS...]     # needs torch and transformers
 
-Both get the first `SHOTS` images of each class. The probe trains on all of them, and we hold out a tenth. Without a
-test folder, give the training folder twice: the last 40 images of each class are then tested on. Seconds are those of
-whole processes that train and then label the test images.
+Both get the first `SHOTS` images of each class, or `all`, less those that `train` leaves out as copies of test images.
+The probe trains on all of them, and we hold out a tenth. Without a test folder, give the training folder twice: the
+last 40 images of each class are then tested on. Seconds are those of whole processes that train and then label the
+test images.
 """
 
+import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +23,7 @@ from PIL import Image
 BODY, SIDE, TESTED = "facebook/dinov2-small", 224, 40
 
 
-def probe(data: Path) -> float:
+def probe(data: Path, left_out: list[str]) -> float:
     """Logistic regression on the standardized class token and mean patch token."""
     import torch
     from sklearn.linear_model import LogisticRegression
@@ -31,7 +34,7 @@ def probe(data: Path) -> float:
     body = AutoModel.from_pretrained(BODY, use_kernels=False).eval()
 
     def features(split: str) -> tuple[np.ndarray, list[str]]:
-        files, rows = sorted(data.glob(f"{split}/*/*")), []
+        files, rows = sorted(set(data.glob(f"{split}/*/*")) - {data / name for name in left_out}), []
         for start in range(0, len(files), 8):
             pixels = np.stack(
                 [Image.open(file).convert("RGB").resize((SIDE, SIDE)) for file in files[start : start + 8]]
@@ -49,7 +52,7 @@ def probe(data: Path) -> float:
     )
 
 
-def gather(train: Path, test: Path, shots: int, data: Path) -> None:
+def gather(train: Path, test: Path, shots: int | None, data: Path) -> None:
     for split, source, chosen in (
         ("train", train, slice(shots)),
         ("test", test, slice(-TESTED * (train == test), None)),
@@ -66,24 +69,26 @@ def timed(*arguments: object) -> tuple[dict[str, float], float]:
     return json.loads(printed), time.perf_counter() - start
 
 
-def row(name: str, train: Path, test: Path, work: Path, shots: int) -> list[str]:
+def row(name: str, train: Path, test: Path, work: Path, shots: str) -> list[str]:
     work = work / f"{name}-{shots}"
-    gather(train, test, shots, data := work / "data")
+    gather(train, test, None if shots == "all" else int(shots), data := work / "data")
     command = ["-m", "keras_capsules", "train", "--data", data, "--json", "--out"]
     ours, seconds = timed(*command, work / "auto")
-    theirs, their_seconds = timed(__file__, data)
-    shutil.copytree(work / "auto" / ".features", work / "uniform" / ".features")
+    with (work / "auto" / "splits.csv").open(encoding="utf-8-sig") as file:
+        copies = [line["input"] for line in csv.DictReader(file) if line["split"] == "left out"]
+    theirs, their_seconds = timed(__file__, "--probe", data, *copies)
+    shutil.copytree(work / "auto" / ".features", work / "uniform" / ".features", copy_function=os.link)
     uniform, _ = timed(*command, work / "uniform", "--routing", "uniform")
     accuracies = (f"{100 * each['test_accuracy']:.1f}" for each in (ours, uniform, theirs))
-    return [name, str(shots), *accuracies, f"{seconds:.0f}", f"{their_seconds:.0f}", f"{seconds / their_seconds:.2f}x"]
+    return [name, shots, *accuracies, f"{seconds:.0f}", f"{their_seconds:.0f}", f"{seconds / their_seconds:.2f}x"]
 
 
-if __name__ == "__main__" and len(sys.argv) == 2:
-    print(json.dumps({"test_accuracy": probe(Path(sys.argv[1]))}))
+if __name__ == "__main__" and sys.argv[1] == "--probe":
+    print(json.dumps({"test_accuracy": probe(Path(sys.argv[2]), sys.argv[3:])}))
 elif __name__ == "__main__":
     from recording import record, recorded
 
     header = ["data", "images a class", "auto", "uniform routing", "probe", "seconds", "probe's seconds", "time"]
-    for shots in map(int, sys.argv[5:] or (10, 50)):
+    for shots in sys.argv[5:] or ("10", "50"):
         new = row(sys.argv[1], *map(Path, sys.argv[2:5]), shots)  # type: ignore[call-arg]
         record("photos", header, sorted([*(old for old in recorded("photos") if old[:2] != new[:2]), new]))

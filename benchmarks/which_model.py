@@ -17,7 +17,7 @@ from scipy import stats
 TESTED = {  # the sizes of the test sets
     **{"cmaterdb-bangla": 1000, "cmaterdb-devanagari": 500, "cmaterdb-telugu": 500, "cmaterdb-basic": 3000},
     **{"omniglot-199": 796, "fashion-mnist": 10_000, "mnist": 10_000, "cifar-10": 10_000, "8x8 digits": 897},
-    **{"clothing photos": 372, "garments": 372, "EuroSAT": 400},
+    **{"clothing photos": 372, "garments": 372, "EuroSAT": 400, "brain MRI": 394},
 }
 HEADER = ["A,_B", "data", "tested", "A_%", "B_%", "A_minus_B,_unpaired", "ahead"]
 
@@ -56,7 +56,7 @@ def read(name: str) -> list[dict[str, str]]:
 
 def comparisons() -> Iterator[list[str]]:
     for line in read("photos"):
-        data = f"{line['data']}, {line['images a class']} a class"
+        data = f"{line['data']}, {line['images a class']} a class".replace("all a class", "all")
         yield row("`auto`, probe", data, TESTED[line["data"]], line["auto"], line["probe"])
     for line in read("against_cnn"):
         yield row("CapsNeXt, CNN", line["data"], TESTED[line["data"]], line["CapsNeXt"], line["CNN"], 3)

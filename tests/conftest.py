@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import re
@@ -27,6 +28,18 @@ EXPECTED_SKIPS = {
     "only Linux": sys.platform != "linux",
     "needs a GPU|concerns (CPUs|x86 CPUs|glibc)|tensorflow_model_server is not on the PATH": True,
 }
+
+
+def pytest_collection_finish():
+    """Most of the tests' time is Python that builds graphs, whose many small objects keep the collector busy."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    if BACKEND == "tensorflow":
+        from tensorflow.python.util import tf_stack
+
+        # TensorFlow notes the Python stack of every op for its messages, and pytest's stack is deep.
+        stack = tf_stack.extract_stack()
+        tf_stack.extract_stack = lambda stacklevel=1: stack
 
 
 def pytest_sessionstart():

@@ -27,11 +27,10 @@ def test_the_readmes_commands_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert len(commands) >= 7 and cli(*commands[0].split())[1].split()[1] == "3"
     for command in commands[1:]:
-        budget = (
-            ["--data", "photos", "--model", "capsnext", "--width", "0.0625", "--epochs", "1,0"]
-            if command.startswith("train")
-            else []
-        )
+        budget = {
+            "train": "--data photos --model capsnext --width 0.0625 --epochs 1,0",
+            "compare": "--models probe --folds 2",
+        }.get(command.split()[0], "").split()
         status, _, errors = cli(*command.split(), *budget)
         assert status == 0, errors
 
