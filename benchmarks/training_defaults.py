@@ -93,19 +93,19 @@ def accuracies(plan: Recipe, data: feed.TrainingData, seeds: int) -> Iterator[fl
         yield 100 * np.mean(scores.argmax(axis=1) == data.validation.labels)
 
 
-def summary(experiment: Experiment, runs: list[list[str]]) -> Iterator[list[str]]:
+def summary(experiment: Experiment, runs: list[list[str]]) -> Iterator[list[Any]]:
     """Each variant's mean, and the gain with its 95% interval, from the runs paired by their seed."""
     accuracy = {tuple(run[:4]): float(run[4]) for run in runs}
     for model, name in itertools.product(experiment.models, experiment.sets):
         row, seeds = [model, ARCHITECTURES[model].loss, name], list(map(str, range(experiment.seeds)))
         if any((model, name, variant, "0") not in accuracy for variant in experiment.variants):
-            yield [*row, *["not run"] * 3]
+            yield [*row, *["not run"] * 5]
             continue
         first, second = ([accuracy[model, name, each, seed] for seed in seeds] for each in experiment.variants)
         low, high = stats.ttest_rel(second, first).confidence_interval()
         means = (f"{np.mean(values):.1f}" for values in (first, second))
-        gain = f"{np.mean(second) - np.mean(first):+.1f} ({low:+.1f} to {high:+.1f})"
-        yield [*row, *means, gain]
+        gains = (round(float(value), 2) for value in (np.mean(second) - np.mean(first), low, high))
+        yield [*row, *means, *gains]
 
 
 def main() -> None:
@@ -127,7 +127,7 @@ def main() -> None:
             runs.append([model, name, variant, str(seed), f"{accuracy:.1f}"])
         record(f"{arguments.name}_runs", ["model", "data", "variant", "seed", "validation_%"], runs)
         keras.backend.clear_session()
-    header = ["model", "loss", "data", *(f"{variant}_%" for variant in experiment.variants), "gain"]
+    header = ["model", "loss", "data", *(f"{variant}_%" for variant in experiment.variants), "gain", "low", "high"]
     record(arguments.name, header, list(summary(experiment, runs)))
 
 
