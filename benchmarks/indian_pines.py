@@ -42,7 +42,7 @@ def main(folder: Path, work: Path) -> None:
         spectra, linear = x[:, REACH, REACH], make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
         accuracies = (metrics["test_accuracy"], linear.fit(spectra[train], y[train]).score(spectra[test], y[test]))
         rows.append([name, y.max() + 1, metrics["test_count"], *(f"{100 * value:.1f}" for value in accuracies)])
-    record("indian_pines", ["split", "classes", "test patches", "auto", "logistic regression on the centre"], rows)
+        record("indian_pines", ["split", "classes", "test patches", "auto", "logistic regression on the centre"], rows)
 
 
 if __name__ == "__main__":
