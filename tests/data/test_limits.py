@@ -153,6 +153,7 @@ def write_good(root):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@pytest.mark.slow
 def test_under_a_cap_on_memory(tmp_path):
     expected = {}
     for write, words in (

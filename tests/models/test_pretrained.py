@@ -50,7 +50,10 @@ def test_zoo_prints_the_manifest(cli):
 
 @pytest.mark.parametrize(
     ("name", "data", "floor"),
-    [("capsnet_small_mnist", "mnist", 0.95), ("feature_capsnet_small_cmaterdb_bangla", "cmaterdb-bangla", 0.9)],
+    [
+        pytest.param("capsnet_small_mnist", "mnist", 0.95, marks=pytest.mark.slow),
+        ("feature_capsnet_small_cmaterdb_bangla", "cmaterdb-bangla", 0.9),
+    ],
 )
 def test_photos_of_digits_on_grey_paper(name, data, floor, shared, tmp_path):
     arrays, random = np.load(shared / "data" / f"{data}.npz"), np.random.default_rng(0)

@@ -22,6 +22,7 @@ can_export = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reas
 
 
 @can_export
+@pytest.mark.slow
 def test_the_page_runs_as_a_script(tmp_path):
     """Under JAX and PyTorch, export has to find a class that only the running script defines."""
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "routing.md").read_text("utf-8"), re.S)

@@ -135,6 +135,7 @@ def test_a_folder_describes_both_files_and_no_other_model(digits):
         kc.serving.export(small_model(), digits / "digits", "onnx")
 
 
+@pytest.mark.slow
 def test_int8_halves_the_file_and_keeps_the_labels(cli, tmp_path):
     name, test = "dl_capsnet_small_fashion_mnist", kc.data.load("sample").test.take(np.arange(150))
     np.savez(tmp_path / "data.npz", x=test.inputs().astype("uint8"), y=test.labels)

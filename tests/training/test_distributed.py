@@ -57,6 +57,7 @@ def test_mirrored_strategy_matches_one_device_and_resumes(tmp_path):
 
 
 @needs_tensorflow
+@pytest.mark.slow
 def test_the_command_trains_on_all_devices(tmp_path):
     log = python("-c", TWO_DEVICES, *tiny_run(tmp_path), "--devices", "all", "--out", tmp_path / "run").stderr
     assert "as 2 replicas" in log and (tmp_path / "run" / "model.keras").exists()

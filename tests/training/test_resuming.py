@@ -69,6 +69,7 @@ def test_an_interrupt_in_the_first_epoch_leaves_the_model_as_it_was():
     np.testing.assert_array_equal(numpy(model(X[:2])), before)
 
 
+@pytest.mark.slow
 def test_more_epochs_extend_a_run(unbroken, tmp_path):
     for epochs in ((1, 1), (2, 1), (2, 2)):
         run(tmp_path, epochs)
@@ -120,7 +121,8 @@ def test_two_processes_cannot_share_a_folder(tmp_path):
     filelock.FileLock(tmp_path / ".lock").acquire(timeout=5)  # a killed process leaves no stale lock
 
 
-@pytest.mark.parametrize(("kills", "model"), [(1, "cnn"), pytest.param(10, "dl_capsnet", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("kills", "model"), [(1, "cnn"), (10, "dl_capsnet")])
 def test_a_run_killed_at_random_moments_ends_as_the_unbroken_one(kills, model, tmp_path):
     np.savez(tmp_path / "set.npz", **dict(zip(("x", "y"), patterns(400, 3, (12, 12, 1)))))
     command = ["-m", "keras_capsules", "train", "--data", tmp_path / "set.npz", "--width", "0.0625"]
