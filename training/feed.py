@@ -173,7 +173,7 @@ def _from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
         raise ValueError(f"{which} inputs have the shape {x.shape}, but the model takes {wanted}.")
     if np.ndim(y) == 2 and np.shape(y)[1] not in (1, count):
         raise ValueError(f"{which} labels have {np.shape(y)[1]} columns, but the model has {count} classes.")
-    labels = arrays.part(x, y, f"{which} data", as_images=False).labels
+    labels = arrays.part(x, y, f"{which} data").labels
     if labels.dtype == object:
         names = spec_of(model).class_names or ()
         if unknown := set(labels) - set(names):
