@@ -100,6 +100,6 @@ def read(inputs: ArrayLike, labels: ArrayLike, request: Request) -> RawData:
     return RawData({"train": checked(inputs, labels, "the data", request)}, "arrays", in_memory=True)
 
 
-def part(inputs: ArrayLike, labels: ArrayLike, where: str, as_images: bool = False) -> Part:
+def part(inputs: ArrayLike, labels: ArrayLike, where: str) -> Part:
     """`checked`, for arrays that have a model's shape already."""
     return checked(inputs, labels, where, Request(kind="vector"))
