@@ -93,6 +93,12 @@ def shared():
 
 
 @pytest.fixture
+def undrawn(monkeypatch):
+    """A comparison's figures are made but not saved, which takes seconds."""
+    monkeypatch.setattr("keras_capsules.training.comparison_figures.save", lambda *_: None)
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line in this process: its exit status, standard output and standard error."""
     from keras_capsules.__main__ import main

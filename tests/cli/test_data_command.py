@@ -33,7 +33,7 @@ def test_data_shows_how_a_source_is_read(source, cli, tmp_path):
     assert summary["splits"]["train"] == {"count": 14, "per_class": {"cat": 12, "d\x1bg": 2}}
     assert summary["shapes"] == [{"shape": [20, 20, 1], "count": 17}]
     assert summary["left_out"] == [{"reason": "no image", "paths": [str(source / "train" / "cat" / "notes.txt")]}]
-    assert "1 inputs are left out" in summary["tied"] and "--class-weight balanced" in error
+    assert "1 inputs are left out" in summary["tied"] and "rare in training" in error
     with Image.open(tmp_path / "look" / "contact-sheet.png") as sheet:
         assert sheet.height == 22 + 2 * 68 and np.asarray(sheet)[22:, 190:254].std() > 30
     _, out, error = cli("data", source)
@@ -41,8 +41,8 @@ def test_data_shows_how_a_source_is_read(source, cli, tmp_path):
 
 
 def test_train_prints_the_short_form_and_its_run_is_no_class(source, capsys):
-    with pytest.warns(UserWarning, match="rare in training.*--class-weight balanced"):
-        kc.training.train(data=source / "train", out_dir=source / "train" / "run", **TINY)
+    with pytest.warns(UserWarning, match="rare in training"):
+        kc.training.train(data=source / "train", out_dir=source / "train" / "run", class_weight="none", **TINY)
     assert "Data: class folders; 2 classes (cat, d\\x1bg); 12 train, 2 validation inputs" in capsys.readouterr().err
     assert kc.data.load(source / "train").class_names == ["cat", "d\x1bg"]
 

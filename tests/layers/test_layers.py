@@ -28,6 +28,8 @@ CASES = {
     "Length": (L.Length, (), {}, SET),
     "Mask": (L.Mask, (), {"class_independent": True}, SET),
     "PixelScaling": (L.PixelScaling, ((-1, 1),), {"resize_to": (8, 9)}, (5, 6, 3)),
+    "Standardization": (L.Standardization, (), {}, SET),
+    "PaddingMask": (L.PaddingMask, (2,), {}, SET),
     "ClassScores": (L.ClassScores, (), {}, SET),
     "FeatureScores": (L.FeatureScores, (3,), {"logit_scale": 2}, SET),
 }
@@ -58,8 +60,8 @@ def test_the_contract_covers_every_layer():
 def test_shapes_batches_config_and_saving(case, tmp_path):
     layer, model, x = build(case)
     outputs = model(x)
-    shapes = layer.compute_output_shape(x.shape)
-    assert [tuple(part.shape) for part in tree.flatten(outputs)] == (list(shapes) if case == "MLCE" else [shapes])
+    specs = tree.flatten(layer.compute_output_spec(keras.KerasTensor(x.shape)))
+    assert [tuple(part.shape) for part in tree.flatten(outputs)] == [spec.shape for spec in specs]
     np.testing.assert_allclose(flat(model(x[2:3])), flat(outputs)[2:3], atol=1e-5)
     assert type(layer).from_config(layer.get_config()).get_config() == layer.get_config()
     model.save(tmp_path / "m.keras")
@@ -67,9 +69,12 @@ def test_shapes_batches_config_and_saving(case, tmp_path):
 
 
 COMPOSED = ("CapsCell", "MLCE", "FeatureCapsule")  # of layers that are tested alone
+UNTRAINED = ("Standardization", "PaddingMask")  # no gradient reaches them, and they have one precision
 
 
-@pytest.mark.parametrize("case", [*(case for case in CASES if case not in COMPOSED), *slow_cases(*COMPOSED)])
+@pytest.mark.parametrize(
+    "case", [*(case for case in CASES if case not in COMPOSED + UNTRAINED), *slow_cases(*COMPOSED)]
+)
 @pytest.mark.parametrize(("policy", "jit"), [("float32", True), ("mixed_float16", False), ("mixed_bfloat16", True)])
 def test_precisions_and_xla(case, policy, jit, monkeypatch):
     _, reference, x = build(case)

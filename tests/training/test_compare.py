@@ -23,12 +23,6 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-@pytest.fixture
-def undrawn(monkeypatch):
-    """The figures are made but not saved, which takes seconds."""
-    monkeypatch.setattr(comparison_figures, "FORMATS", ())
-
-
 def test_folds_are_stratified_keep_groups_and_copies_whole_and_leave_the_test_split_out(tmp_path):
     x = np.random.default_rng(0).integers(0, 255, (150, 12, 12, 1), "uint8")
     y, groups = np.arange(150) % 3, np.arange(150) // 2
@@ -124,7 +118,7 @@ def test_one_command_gives_the_tables_the_figures_and_the_methods(cached, cli, t
     ):
         assert words in methods
 
-    monkeypatch.setattr(comparison_figures, "FORMATS", ())
+    monkeypatch.setattr(comparison_figures, "save", lambda *_: None)
     before, computed = {path: path.read_bytes() for path in out.glob("[!.]*.*")}, len(seen)
     status, again, progress = cli("compare", "--models", "auto", "probe", "--out", out)
     assert (status, again, len(seen)) == (0, printed, computed) and "Epoch" not in progress

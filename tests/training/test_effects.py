@@ -19,14 +19,15 @@ from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, Recipe
 X, Y = patterns(30, 3)
 QUICK = {"model": "cnn", "width": 0.02, "epochs": 1, "verbose": False}
 OTHER = {"width": 0.1, "resize_to": 24, "routings": 2, "routing": "uniform", "squash": "none", "decoder": False}
-OTHER |= {"reconstruction_weight": 0.1, "num_features": 3, "angle_weight": 0}
+OTHER |= {"reconstruction_weight": 0.1, "num_features": 3, "angle_weight": 0, "keep_poses": True}
+OTHER |= {"centre_capsules": True}
 AUGMENTATION = {"shift": 0.2, "rotation": 20, "zoom": 0.2, "shear": 20, "flip": "both", "erasing": 1, "colour": 0.3}
 AUGMENTATION |= {"mixup": 1, "cutmix": 1}
 OPTIMIZER = {"learning_rate": 0.1, "schedule": "constant", "muon": True, "weight_decay": 0.1, "weight_averaging": 0.9}
 # Each of these has a test of its own, here or in the tests of the data.
 ELSEWHERE = {"model", "from_model", "keep_preparation", "backbone", "freeze", "ensemble", "ensemble_softmax", "epochs"}
 ELSEWHERE |= {"batch_size", "loss", "label_smoothing", "teacher", "class_weight", "monitor", "validation_fraction"}
-ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", *Recipe().part("data")}
+ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", "train_blocks", "hard_margin", *Recipe().part("data")}
 
 
 def test_these_tests_cover_the_table_of_settings():
@@ -56,7 +57,8 @@ def test_an_augmentation_changes_images_or_is_named(name):
     plain, plan = Recipe(batch_size=30, shift=0), Recipe(batch_size=30, shift=0).updated(**{name: AUGMENTATION[name]})
     before, after = (feed.Batches(kc.data.Split(X, Y), recipe, 0, range(1), (0, 1))[0][0] for recipe in (plain, plan))
     assert (before != after).any(axis=(1, 2, 3)).mean() > 0.5
-    assert name in effects.of_training(plan, small_model(), kc.data.Split(X[:, 0], Y), False)
+    for inputs, is_named in ((X[:, 0, :, 0], True), (X[:, 0], name in ("rotation", "shear"))):  # vectors, signals
+        assert (name in effects.of_training(plan, small_model(), kc.data.Split(inputs, Y), False)) == is_named
 
 
 @pytest.mark.parametrize("name", OPTIMIZER)

@@ -126,8 +126,7 @@ def test_the_users_recipe_stays_where_it_is(here):
     assert kc.training.train("out/run-recipe.toml", out_dir="out", verbose=False).metrics == run.metrics
 
 
-def test_a_refused_comparison_changes_nothing(here, monkeypatch):
-    monkeypatch.setattr("keras_capsules.training.comparison_figures.FORMATS", ())  # they take seconds to draw
+def test_a_refused_comparison_changes_nothing(here, monkeypatch, undrawn):
     settings = {"data": "data", "out_dir": "out", "seeds": 1, "width": 0.02, "epochs": 1, "verbose": False}
     kc.training.compare({"b": "cnn"}, **settings)
     before = contents("out")

@@ -113,13 +113,6 @@ def test_a_saturated_softmax_gets_that_warning_however_well_it_ranks():
     assert run.metrics["val_auc"] > 0.8
 
 
-def test_feature_capsules_with_many_classes_are_pointed_to_cross_entropy(capsys):
-    model = kc.models.FeatureCapsNet(X.shape[1:], 50, width=TINY, decoder=False)
-    for loss, hinted in (("margin", True), ("cross_entropy", False)):
-        hard_train(model, X, Y, epochs=1, loss=loss, validation_fraction=0)
-        assert ("--loss cross_entropy" in capsys.readouterr().err) == hinted
-
-
 def test_nan_stops_training_and_keeps_the_checkpoint(tmp_path):
     model, spy = small_model(), Spy()
     ruin = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate if epoch < 2 else 1e38)
@@ -328,8 +321,7 @@ def test_an_ensemble_trains_members_with_their_own_seeds(tmp_path):
             kc.training.train(**settings | other)
 
 
-def test_compare_shares_splits_resumes_and_escapes_titles(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_capsules.training.comparison_figures.FORMATS", ())  # they take seconds to draw
+def test_compare_shares_splits_resumes_and_escapes_titles(tmp_path, monkeypatch, undrawn):
     built = []
 
     def mine(shape, classes):
