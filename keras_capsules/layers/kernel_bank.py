@@ -96,9 +96,10 @@ class KernelBank(Recorded):
         return ops.reshape(ops.relu6(ops.matmul(rows, kernel) + bias), (-1, len(group.taps), GROUP_SIZE))
 
     def call(self, inputs: Any) -> Tensor:
+        kernels, biases = (ops.unstack(ops.convert_to_tensor(weight)) for weight in (self.kernel, self.bias))
         features = [
             ops.matmul(group.weights[:, None], self._exceeding(group, kernel, bias))[:, 0]
-            for group, kernel, bias in zip(self._groups(inputs), ops.unstack(self.kernel), ops.unstack(self.bias))
+            for group, kernel, bias in zip(self._groups(inputs), kernels, biases)
         ]
         with_gaps = ops.reshape(
             ops.where(ops.isnan(inputs[1]), math.nan, inputs[0]), (-1, self._steps * self._channels)

@@ -43,6 +43,7 @@ class RunningMoments(keras.layers.Layer):
 
 def _deviation(mean: Tensor, variance: Tensor) -> Tensor:
     """Whatever the unit. A channel that was constant, up to rounding, keeps its scale."""
+    variance = ops.convert_to_tensor(variance)
     return ops.sqrt(ops.where(variance > 1e-12 * ops.square(mean), variance, 1.0))
 
 
@@ -73,7 +74,7 @@ class Standardization(RunningMoments):
 
     def restore(self, values: Tensor) -> Tensor:
         """Standardized values in the inputs' units."""
-        return values * _deviation(self.moving_mean, self.moving_variance) + self.moving_mean
+        return ops.multiply(values, _deviation(self.moving_mean, self.moving_variance)) + self.moving_mean
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return tuple(input_shape)
