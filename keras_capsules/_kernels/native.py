@@ -14,10 +14,13 @@ from keras_capsules._utils.tensors import add
 from keras_capsules._utils.types import Shape, Tensor
 
 LEAST_WEIGHTS = 2**14  # of the kernel, times its positions; below that, stock ops cost less than the calls
+WIDE, FEW_POSITIONS = 64, 8  # wider capsules at more positions are quicker summed before they vote, as stock ops do
 
 
 def pays(capsules: Tensor, kernel: Tensor, training: bool | None) -> bool:
     positions = capsules.shape[1] if len(capsules.shape) == 4 else 1
+    if kernel.shape[1] > WIDE and (not isinstance(positions, int) or positions > FEW_POSITIONS):
+        return False
     is_large = not isinstance(positions, int) or positions * math.prod(kernel.shape) >= LEAST_WEIGHTS
     is_float32 = {keras.backend.standardize_dtype(x.dtype) for x in (capsules, kernel)} == {"float32"}
     return is_large and is_float32 and extensions.why_not("_routing") is None and host.is_possible(capsules, training)

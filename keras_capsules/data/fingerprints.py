@@ -28,6 +28,7 @@ def _shrinking(size: int) -> np.ndarray:
     """The `(SIDE, size)` matrix that blurs and shrinks a line of pixels. The blur hides how a copy was resampled."""
     distances = (np.arange(size) + 0.5) * SIDE / size - (np.arange(SIDE)[:, None] + 0.5)
     weights = np.exp(-0.5 * (distances / max(0.7, 0.5 * SIDE / size)) ** 2)
+    weights[weights < 1e-20] = 0  # as subnormal numbers, they would make every product several times slower
     return (weights / weights.sum(axis=1, keepdims=True)).astype("float32")
 
 
