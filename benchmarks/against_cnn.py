@@ -57,7 +57,7 @@ def main(folder: Path, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     rows = []
     for name, budget in budgets(folder, work):
-        out, budget = work / name, budget | {"mixed_precision": True}
+        out, budget = work / name, budget | {"mixed_precision": True, "muon": False}
         cnn = best_smoothing(out, budget)
         smoothing = cnn.removeprefix("cnn-")
         models = {"capsnext": "capsnext", cnn: f"cnn:label_smoothing={smoothing}"}

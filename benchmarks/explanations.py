@@ -18,6 +18,7 @@ import keras_capsules as kc
 from keras_capsules.data.splits import spread
 
 SIDE, DIGIT, PIECE, PIECES, DELETED = 60, 28, 8, 6, 0.2
+TRAINED = 12_000
 HEADER = ["data", "map", "images", "accuracy", "accuracy after deleting", "peak on the digit"]
 
 
@@ -65,7 +66,7 @@ def rows_of(name: str, model: keras.Model, x: np.ndarray, y: np.ndarray, boxes: 
 
 def digits(path: Path) -> list[list[str]]:
     mnist, random = np.load(path), np.random.default_rng(0)
-    train = cluttered(mnist["x_train"][:4000], random)[0], mnist["y_train"][:4000]
+    train = cluttered(mnist["x_train"][:TRAINED], random)[0], mnist["y_train"][:TRAINED]
     model = kc.training.train(data=train, width=0.125, decoder=False, epochs=3).model
     x, boxes = cluttered(mnist["x_test"][:500], random)
     return rows_of("digits among clutter", model, x.astype("float32"), mnist["y_test"][:500], boxes)

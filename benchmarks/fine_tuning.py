@@ -22,7 +22,7 @@ SETS = {
 def main(folder: Path, work: Path) -> None:
     rows = []
     for name, (start, budget) in SETS.items():
-        anew = {"model": "capsnext", "width": manifest()[start]["recipe"]["width"], "image_size": 32}
+        anew = {"model": "capsnext", "width": manifest()[start]["recipe"]["width"], "image_size": 32, "muon": False}
         ways = [anew, {"from_model": start}, {"from_model": start, "freeze": True}]
         runs = [
             kc.training.train(data=folder / name, out_dir=work / name / str(index), **budget, **way)

@@ -16,11 +16,10 @@ from timing import step_ratios
 
 from keras_capsules.models.table import ARCHITECTURES
 from keras_capsules.routing.table import ALGORITHMS
-from keras_capsules.training import compare
+from keras_capsules.training import compare, train
 
 BODY, BASELINE = "capsnext", "cnn"
-# Efficient-CapsNet is small at its paper's width, and matrix capsules need a higher rate.
-OWN = {"efficient_capsnet": ":width=1", "matrix_capsnet": ":routings=2:learning_rate=0.02"}
+OWN = {"matrix_capsnet": ":routings=2"}
 ROWS = [f"{BODY}:routing={name}" for name in ALGORITHMS if name != "dynamic"]
 ROWS = [BODY, *ROWS, *(name for name in ARCHITECTURES if name != BODY)]
 BUDGET = {"batch_size": 32, "validation_fraction": 0.01, "shots": 500, "shift": 0.0}
@@ -55,8 +54,8 @@ def main() -> None:
         sys.path.insert(0, "")
         importlib.import_module(arguments.module)
 
-    rows = list(dict.fromkeys([BASELINE, *arguments.rows]))  # times are multiples of the baseline's
-    shared = {"data": arguments.data, "mixed_precision": arguments.mixed_precision, "seeds": 2}
+    rows = arguments.rows
+    shared = {"data": arguments.data, "mixed_precision": arguments.mixed_precision, "seeds": 2, "muon": False}
     cells = {row: dict.fromkeys(PROTOCOLS, "") for row in rows}
     for row in rows:
         for protocol in PROTOCOLS if row in TAKE_ALL else ("affine", "overlap"):
@@ -65,7 +64,10 @@ def main() -> None:
             cells[row][protocol] = percent(result) if result["seeds"] else "cannot"
             cells[row].setdefault("parameters", f"{result['parameters'] or 0:,}")
 
-    ratios = step_ratios([folder(arguments.work, row, "affine") / "run" / "seed-0" for row in rows], batch=32)
+    unit = arguments.work / "unit"  # times are multiples of the baseline's, which need not have learned for that
+    train(data=arguments.data, out_dir=unit, model=BASELINE, protocol="affine", shots=5, epochs=1, muon=False)
+    runs = [folder(arguments.work, row, "affine") / "run" / "seed-0" for row in rows]
+    _, *ratios = step_ratios([unit, *runs], batch=32)
     table = {line[0]: line for line in recorded("leaderboard")}
     table |= {row: [row, *cells[row].values(), f"{ratio:.1f}x"] for row, ratio in zip(rows, ratios)}
     record("leaderboard", HEADER, [table[row] for row in dict.fromkeys([*ROWS, *table]) if row in table])

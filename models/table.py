@@ -14,7 +14,7 @@ class Architecture(NamedTuple):
     hard_margin: float = 0.2
     width: float = 0.25
     learning_rate: float = 0.002  # under the cosine schedule; half of it under the others
-    muon: bool = False
+    muon: bool = True
     inputs_seen: int = 60_000  # in all epochs, of which there are 10 to 40
     prepare: str = "stretch"
     score_kind: str = "lengths"  # as in its spec
@@ -31,7 +31,6 @@ ARCHITECTURES = {
         "FeatureCapsNet",
         (*CAPSULES, "num_features", "centre_capsules"),
         "cross_entropy",
-        muon=True,
         score_kind="probabilities",
         smallest=17,
     ),
@@ -53,6 +52,7 @@ ROWS = ARCHITECTURES | {
         "cross_entropy",
         hard_margin=0.0,
         learning_rate=0.003,
+        muon=False,
     ),
     HEAD: Architecture(
         HEAD,
@@ -61,6 +61,7 @@ ROWS = ARCHITECTURES | {
         "cross_entropy",
         hard_margin=0.0,
         learning_rate=0.003,
+        muon=False,
         inputs_seen=1500,
     ),
 }

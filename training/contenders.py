@@ -201,6 +201,8 @@ def _plan(contender: Contender, replicas: Replicas) -> Recipe:
     if contender.entry.is_probe:
         return dataclasses.replace(recipe, **data.settings)
     if contender.entry.builder is not None:
+        if recipe.muon is None:  # a user's baseline gets the optimizer that our models get
+            recipe = recipe.updated(muon=True)
         return resolve(recipe, data, replicas.count, spec_of(contender.build(0, recipe)), Architecture("", ""))
     return resolve(recipe, data, replicas.count, start and spec_of(start))
 

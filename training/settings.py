@@ -295,7 +295,7 @@ class Recipe:
         _real(0, math.inf, True),
         float,
         "training",
-        "Adam's highest rate; by default 0.002 under the cosine schedule, else 0.001",
+        "the optimizer's highest rate; by default 0.002 under the cosine schedule, else 0.001",
     )
     schedule: str = _setting(
         "cosine",
@@ -309,7 +309,7 @@ class Recipe:
         _switch,
         bool,
         "training",
-        "train the convolutions with Muon, which needs fewer epochs than Adam; by default the architecture's choice",
+        "train the convolutions with Muon, which learns faster than Adam; by default if they start from nothing",
     )
     weight_decay: float = _setting(0.0, _real(0, 10), float, "training", "decoupled weight decay of the kernels")
     loss: str | None = _setting(
@@ -396,8 +396,8 @@ class Recipe:
 
     def changed(self, *names: str) -> list[str]:
         """Those of `names` that do not have their default value."""
-        usual = {name: Architecture._field_defaults[name] for name in ("width", "muon", "hard_margin")}
-        usual |= dict.fromkeys(("freeze", "centre_capsules", "keep_poses"), False)
+        usual = {name: Architecture._field_defaults[name] for name in ("width", "hard_margin")}
+        usual |= dict.fromkeys(("muon", "freeze", "centre_capsules", "keep_poses"), False)
         values = ((name, vars(self)[name]) for name in names)
         return [name for name, x in values if _differs(x, vars(Recipe)[name]) and _differs(x, usual.get(name))]
 
