@@ -161,7 +161,7 @@ def _results(state: Checkpoint, scored: dict[str, dict[str, Any]], plan: Recipe)
     for prefix, scores in scored.items():
         metrics |= reported(prefix, scores)
     compared: list[Any] = [
-        metrics.get(f"{prefix}_{key}") for prefix in ("val", "test") for key in ("accuracy", "count")
+        scored.get(split, {}).get(key) for split in ("val", "test") for key in ("accuracy", "groups")
     ]
     if all(value is not None for value in compared) and plan.protocol == "none" and (gap := trust.gap(*compared)):
         warnings.warn(gap.replace("these inputs", "the test inputs"), stacklevel=2)

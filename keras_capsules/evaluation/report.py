@@ -189,8 +189,11 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     split, which, left_out = select(model, source, **options)
     scores, result = measured(model, split, unknown)
     scope, intervals = scope_of(which, left_out), result["intervals"]
-    calibration = spec_of(model).calibration
-    gap = calibration and trust.gap(calibration.get("accuracy"), calibration["count"], result["accuracy"], len(split))
+    calibration, groups = spec_of(model).calibration, result["groups"]
+    # A model stores no count of its validation groups, which are taken to be as large as these.
+    gap = calibration and trust.gap(
+        calibration.get("accuracy"), calibration["count"] * groups / len(split), result["accuracy"], groups
+    )
     page = _template().render(
         name=model.name,
         tiles=[(metrics.SCORES[key], result[key], *ends) for key, ends in intervals.items() if key in metrics.SCORES],

@@ -38,8 +38,11 @@ def _with_intervals(sample: Sample, estimates: dict[str, Estimate | None]) -> di
     return {key: estimate and estimate.value for key, estimate in estimates.items()} | {"intervals": intervals}
 
 
-def gap(validation: float | None, validation_count: int, test: float, test_count: int) -> str:
-    """In words, if the test accuracy lies 10 points and three standard errors under the validation accuracy."""
+def gap(validation: float | None, validation_count: float, test: float, test_count: float) -> str:
+    """In words, if the test accuracy lies 10 points and three standard errors under the validation accuracy.
+
+    The counts are of groups, as the inputs of one patient are right or wrong together.
+    """
     if validation is None:
         return ""
     pooled = (validation * validation_count + test * test_count) / (validation_count + test_count)

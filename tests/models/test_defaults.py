@@ -112,6 +112,7 @@ def test_recipes_keep_what_they_trained_with(tmp_path):
         return plan.loss, plan.muon, plan.hard_margin, plan.centre_capsules
 
     assert choices(None, model="feature_capsnet") == ("cross_entropy", True, 0.2, True)
+    assert choices(None, model="cnn")[1] and not choices(None, model="cnn", muon=False)[1]
     assert choices(None, model="feature_capsnet", resize_to=32)[3] is False
     for name, wanted in {
         "feature_capsnet": ("margin", False, None, False),

@@ -1,5 +1,7 @@
 """Each position's share in a score."""
 
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import pytest
@@ -7,8 +9,10 @@ from helpers import ARCHITECTURES, ROOT, TINY, numpy, patterns
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.evaluation import trust
+from keras_capsules.evaluation import metrics, trust
 from keras_capsules.models.explanation import NoPositions
+from keras_capsules.training import fitting
+from keras_capsules.training.settings import Recipe
 
 
 @pytest.mark.parametrize("routing", ["dynamic", "uniform", "attention"])
@@ -54,6 +58,19 @@ def test_predict_saves_overlays_and_a_cnn_has_none(cli, tmp_path):
     assert picture.shape == (224, 224, 3) and (picture[..., 0] - picture[..., 2]).max() > 150
     with pytest.raises(ValueError, match="'cnn' cannot be explained"):
         kc.models.CNN((8, 8, 1), 2, width=0.02).explain(np.zeros((1, 8, 8)))
+
+
+def test_a_gap_counts_the_inputs_of_a_group_as_one(recwarn):
+    state = SimpleNamespace(best_epoch=1, history=[{"phase": "soft", "seconds": 1}], done=lambda _: 1)
+    for size in (5, 1):
+        scored = {
+            split: metrics.summary(
+                np.zeros(n, int), np.eye(2)[1 * (np.arange(n) < wrong)], None, None, np.arange(n) // size
+            )
+            for split, n, wrong in (("val", 50, 0), ("test", 100, 25))
+        }
+        fitting._results(state, scored, Recipe())
+        assert any("differ in kind" in str(warning.message) for warning in recwarn) == (size == 1)
 
 
 def test_a_gap_between_validation_and_test_is_named_only_beyond_chance():
