@@ -19,7 +19,11 @@ from keras import ops
 
 import keras_capsules as kc
 from keras_capsules._utils.files import as_json
+from keras_capsules.inference import calibration
 from keras_capsules.models.pretrained import FOLDER, manifest, resolve
+from keras_capsules.training.reading import read
+from keras_capsules.training.recipe_files import read_settings
+from keras_capsules.training.settings import Recipe
 
 PINNED = Path(__file__).resolve().parent.parent / "tests" / "stored" / "pinned.json"
 CMATER = "CMATER laboratory, Jadavpur University: credit; given both as Apache 2.0 and as non-commercial"
@@ -27,6 +31,7 @@ DHCD = "Acharya, Pant and Gyawali (2015): CC BY 4.0"
 CHARACTER = {"ink": "dark", "keep_aspect": False}
 DATA: dict[str, tuple[str, str, dict[str, Any]]] = {  # by the end of a model's name: title, terms, preparation
     "fashion_mnist": ("Fashion-MNIST", "Zalando: MIT", {"ink": "light", "solid": True}),
+    "multimnist": ("MNIST, in overlapping pairs", "LeCun, Cortes and Burges: credit", {}),
     "mnist": ("MNIST", "LeCun, Cortes and Burges: credit", {"ink": "light", "fill": 20 / 28, "centre": "mass"}),
     "emnist_letters": ("EMNIST Letters", "Cohen et al. (2017): credit", {"ink": "light", "fill": 24 / 28}),
     "cifar10": ("CIFAR-10", "Krizhevsky (2009): credit", {}),
@@ -54,6 +59,7 @@ PAPERS = {  # the papers' test accuracy, at full size
     "capsnext_fashion_mnist": 94.21,
     "capsnext_cifar10": 89.06,
     "capsnext_cifar100": 63.73,
+    "capsnext_multimnist": 94.8,
     "efficient_capsnet_mnist": 99.74,
     "matrix_capsnet_small_mnist": 99.56,
 }
@@ -91,13 +97,18 @@ def add(name: str, run: Path) -> None:
     model.name = name
     model.preparation.update(preparation)
     round_weights(model)
-    kc.calibrate(model, source)
+    if recipe["protocol"] == "none":
+        kc.calibrate(model, source)
+    else:
+        validation = read(Recipe().updated(**read_settings(run / "recipe.toml"))).validation
+        model.calibration = calibration.on_split(model, validation)
     save_deflated(model, path)
+    result = kc.evaluate(path, source, protocol=recipe["protocol"], include_training=recipe["keep_copies"])
     entry = {
         "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
         "bytes": path.stat().st_size,
         "parameters": model.count_params(),
-        "test_accuracy": round(kc.evaluate(path, source, include_training=recipe["keep_copies"])["accuracy"], 6),
+        "test_accuracy": round(result["accuracy"], 6),
         "paper": PAPERS.get(name),
         "data": title,
         "images": f"{trained:,} / {metrics['val_count']:,} / {metrics['test_count']:,}",

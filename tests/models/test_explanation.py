@@ -63,12 +63,10 @@ def test_predict_saves_overlays_and_a_cnn_has_none(cli, tmp_path):
 def test_a_gap_counts_the_inputs_of_a_group_as_one(recwarn):
     state = SimpleNamespace(best_epoch=1, history=[{"phase": "soft", "seconds": 1}], done=lambda _: 1)
     for size in (5, 1):
-        scored = {
-            split: metrics.summary(
-                np.zeros(n, int), np.eye(2)[1 * (np.arange(n) < wrong)], None, None, np.arange(n) // size
-            )
-            for split, n, wrong in (("val", 50, 0), ("test", 100, 25))
-        }
+        scored = {}
+        for split, count, wrong in (("val", 50, 0), ("test", 100, 25)):
+            rows = np.arange(count)
+            scored[split] = metrics.summary(0 * rows, np.eye(2)[1 * (rows < wrong)], None, None, rows // size)
         fitting._results(state, scored, Recipe())
         assert any("differ in kind" in str(warning.message) for warning in recwarn) == (size == 1)
 

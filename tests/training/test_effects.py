@@ -178,5 +178,5 @@ def test_the_stored_recipe_has_every_settings_final_value(tmp_path):
     data = class_folders(tmp_path / "data", "ab")
     kc.training.train(data=data, model="rot_capsnet", width=0.02, routings=1, epochs=1, out_dir=tmp_path / "run")
     final = {"image_size": [20, 20], "prepare": "pad", "routing": "dynamic", "reconstruction_weight": 0.4}
-    final |= {"loss": "cross_entropy", "label_smoothing": 0.1, "batch_size": 14, "learning_rate": 0.002, "muon": False}
+    final |= {"loss": "cross_entropy", "label_smoothing": 0.1, "batch_size": 14, "learning_rate": 0.002, "muon": True}
     assert read_settings(tmp_path / "run" / "recipe.toml").items() >= final.items()
