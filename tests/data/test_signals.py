@@ -281,3 +281,11 @@ def test_signals_are_drawn_as_lines(tmp_path):
     assert is_ink[-8:, :4].any() and is_ink[:8, 58:66].any() and not is_ink[:, 68:].any()
     data_command.show(str(write_ts(tmp_path / "t.ts", ragged(2))), {}, False, str(tmp_path / "sheet.png"))
     assert np.ptp(np.asarray(Image.open(tmp_path / "sheet.png")), axis=2).max() > 100
+
+
+def test_noisy_fractions_of_a_square_length_are_not_guessed_to_be_pictures():
+    rows = np.random.default_rng(0).random((18, 144))
+    with pytest.raises(ValueError, match="two ways"):
+        load((rows, Y))
+    assert load((rows, Y), reading="signals").input_shape == (144, 1)
+    assert load((rows, Y), reading="images").input_shape == (12, 12, 1)

@@ -86,9 +86,8 @@ def _kinds_of_rows(rows: np.ndarray) -> list[InputKind]:
     shows_lines = _shows_lines(sample, side, 1) or _shows_lines(sample, side * channels, channels)
     if sample.min() >= 0 and shows_lines and not is_periodic:
         return ["image"]
-    chance = 0.2 if is_bytes else np.clip(6 / math.sqrt(sample.size), 0.05, 0.2)
-    is_noise = differences.min() >= (1 - chance) * differences.max()  # which is no more a signal than a picture
-    return ["image"] if is_noise and (is_bytes or 0 <= sample.min() <= sample.max() <= 1) else ["image", "signal"]
+    forms_no_wave = differences.min() >= 0.8 * differences.max()
+    return ["image"] if is_bytes and forms_no_wave else ["image", "signal"]
 
 
 def _kinds_of_planes(planes: np.ndarray) -> list[InputKind]:
