@@ -9,9 +9,49 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-SHAPE, BATCHES = (19, 21, 1), (7, 1, 2)
+SHAPE, BATCHES = (19, 21, 1), (7, 1, 2, 3, 5, 13)
+RACES = range(1, 101)  # each new batch size is one more chance for two threads to set up their products at once
+
+
+def damage(name: str) -> int:
+    print(f"{name}: {(count := ctypes.CDLL(None).damaged())} damaged blocks", flush=True)
+    return count
+
+
+def race(function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
+    import tensorflow as tf
+
+    graph = tf.function(function, input_signature=[tf.TensorSpec((None, *shape)) for shape in shapes])
+    for batch in RACES:
+        graph(*(tf.ones((batch, *shape)) for shape in shapes))
+
+
+def show_known_faults() -> bool:
+    """Whether the checker sees the two faults of oneDNN's that the package avoids."""
+    import tensorflow as tf
+
+    tf.compat.v1.nn.conv2d_backprop_filter(
+        tf.ones((32, 32, 32, 4)), (1, 1, 4, 8), tf.ones((32, 16, 16, 8)), (1, 2, 2, 1), "SAME"
+    )
+    convolution = damage("a strided 1x1 convolution of 4 channels in plain TensorFlow")
+    race(lambda column, row, b: (column @ b, tf.matmul(row, b, transpose_a=True)), (4, 1), (1, 4), (1, 32))
+    return bool(damage("two products over one term in plain TensorFlow") and convolution)
+
+
+def routing_step(u: Any, couplings: Any, v: Any) -> Any:
+    import tensorflow as tf
+
+    from keras_capsules._kernels.levels import Level
+
+    with tf.GradientTape() as tape:
+        tape.watch([u, couplings, v])
+        level = Level(u, tf.ones((4, 8, 3, 32)))
+        sums = [level.weighted_sum(couplings), level.agreement(v), level.agreed_sum(v)]
+    return sums, tape.gradient(sums, [u, couplings, v])
 
 
 def check(names: list[str]) -> int:
@@ -22,12 +62,10 @@ def check(names: list[str]) -> int:
     from keras_capsules.models.table import ARCHITECTURES
     from keras_capsules.training import fast_layers
 
-    damaged, total = ctypes.CDLL(None).damaged, 0
-    # A fault of oneDNN's that `convolution.conv` avoids shows that the checker works.
-    tf.compat.v1.nn.conv2d_backprop_filter(
-        tf.ones((32, 32, 32, 4)), (1, 1, 4, 8), tf.ones((32, 16, 16, 8)), (1, 2, 2, 1), "SAME"
-    )
-    print(f"a strided 1x1 convolution of 4 channels in plain TensorFlow: {damaged()} damaged blocks", flush=True)
+    if not show_known_faults():
+        sys.exit("The checker missed a known fault: it is fixed in this oneDNN, or the check would prove nothing here.")
+    race(routing_step, (4, 8), (4, 3), (3, 32))
+    total = damage("routing's sums and their gradients")
     for name in names or ARCHITECTURES:
         shape = (19, 19, 1) if name == "rot_capsnet" else SHAPE
         model = getattr(kc.models, ARCHITECTURES[name].builder)(shape, 3, width=0.06)
@@ -38,8 +76,7 @@ def check(names: list[str]) -> int:
             model.fit(batches, shuffle=False, verbose=0)
         for images, _ in batches:
             model(images)
-        total += (count := damaged())
-        print(f"{name}: {count} damaged blocks", flush=True)
+        total += damage(name)
     return total
 
 
@@ -53,4 +90,6 @@ if __name__ == "__main__":
         )
         # Without the last, large tensors would share one block.
         settings = {"LD_PRELOAD": str(library), "TF_ENABLE_ONEDNN_OPTS": "1", "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
+        # With one thread for each op, scratch memory has nothing to spare. Several ops still run at once.
+        settings |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "2"}
         sys.exit(subprocess.call([sys.executable, *sys.argv], env=os.environ | settings))

@@ -46,10 +46,7 @@ print(*seconds(served(1, True), served(1, False), rounds=10))
 
 
 def python(*arguments: object) -> str:
-    onednn = {"TF_ENABLE_ONEDNN_OPTS": "1"} if "keras_capsules" in arguments else {}  # for the command line
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=os.environ | onednn
-    )
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout

@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # Windows pipes would refuse names in other scripts
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        startup.choose_defaults()
+        startup.choose_defaults(arguments.command)
         imports = getattr(arguments, "imports", ())
         startup.import_quietly(runs_users_code=bool(imports))
         from keras_capsules._cli import commands

@@ -4,6 +4,7 @@ import gc
 import importlib
 import logging
 import os
+import platform
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,12 +21,18 @@ def is_command() -> bool:
     return Path(program).stem == "keras-capsules" and Path(program).suffix in ("", ".exe")
 
 
-def choose_defaults() -> None:
+def choose_defaults(command: str) -> None:
     """The command owns its process, so it may choose what a library must leave to its user."""
     defaults = {
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # take a GPU's memory as it is needed, not all at the start
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the same under JAX
+        # oneDNN's cache can corrupt memory in a user's own layers (docs/performance.md). TensorFlow keeps one too.
+        "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",
     }
+    # TensorFlow leaves oneDNN off on older x86 CPUs, where it is much quicker too. But `export` checks its graph on
+    # single images, which on some of them would take seconds each.
+    if platform.machine().lower() in ("x86_64", "amd64") and command != "export":
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
     if "keras" not in sys.modules:  # else `main` was called by another program, and it is too late
         for name, value in defaults.items():
             os.environ.setdefault(name, value)

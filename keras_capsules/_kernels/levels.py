@@ -9,6 +9,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import keras
 from keras import ops
 
 from keras_capsules._utils.tensors import softmax_over, widen
@@ -64,7 +65,7 @@ class Level:
         return widen(ops.squeeze(ops.matmul(ops.expand_dims(self.narrow(couplings), 2), self._by_output), 2))
 
     def _agree(self, v: Tensor) -> Tensor:  # to (batch, outputs, inputs)
-        return widen(ops.squeeze(ops.matmul(self._by_output, ops.expand_dims(self.narrow(v), 3)), 3))
+        return widen(ops.squeeze(_times_transposed(ops.expand_dims(self.narrow(v), 2), self._by_output), 2))
 
     def weighted_sum(self, couplings: Tensor) -> Tensor:
         return self._combine(ops.swapaxes(couplings, 1, 2))
@@ -75,6 +76,19 @@ class Level:
     def agreed_sum(self, v: Tensor) -> Tensor:
         """`weighted_sum(softmax(agreement(v)))`: one iteration of dynamic routing."""
         return self._combine(softmax_over(self._agree(v), axis=1))
+
+
+def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b'`, such that the gradient for `b` is a product with its first factor transposed, as that of `a @ b` is.
+
+    oneDNN's cache takes two products that sum over one term for the same, whichever factor is transposed. If two
+    threads set them up at once, one gets the other's kernel with its own scratch memory, and overruns that.
+    """
+    if keras.backend.backend() != "tensorflow":
+        return ops.matmul(a, ops.swapaxes(b, -1, -2))
+    import tensorflow as tf
+
+    return tf.matmul(a, b, transpose_b=True)
 
 
 def even_sum(u: Tensor, w: Tensor) -> Tensor:

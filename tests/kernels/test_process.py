@@ -74,13 +74,15 @@ def test_run_py_installs_cuda_where_there_is_a_driver(monkeypatch, driver, extra
 def test_the_command_chooses_only_in_a_new_process_and_only_what_the_user_has_not(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     monkeypatch.setattr("os.environ", settings := {"XLA_PYTHON_CLIENT_PREALLOCATE": "true"})
-    startup.choose_defaults()
+    startup.choose_defaults("train")
     assert len(settings) == 1
     monkeypatch.delitem(sys.modules, "keras")
-    startup.choose_defaults()
+    startup.choose_defaults("train")
     assert settings == {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "true",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "TF_ENABLE_ONEDNN_OPTS": "1",
+        "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",
     }
 
 
