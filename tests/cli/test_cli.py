@@ -11,6 +11,7 @@ from helpers import class_folders, environment, patterns, python, save_picture
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules._kernels import hardware
 
 NAMES = ["=1+1", "cat", "ক"]
 SMALL = ("--model", "capsnet", "--width", "0.0625", "--routings", "1", "--shift", "0")
@@ -23,6 +24,7 @@ def trained(tmp_path_factory):
     class_folders(root / "data" / "Train", NAMES, 30)
     class_folders(root / "data" / "Test", NAMES, 3, seed=1, leave_out=["=1+1"])
     env = {key: value for key, value in environment().items() if key != "TF_CPP_MIN_LOG_LEVEL"}
+    env["TF_ENABLE_ONEDNN_OPTS"] = str(int(hardware.onednn_is_on()))  # as here, so that a run repeats to the last bit
     command = ("-m", "keras_capsules", "train", "--data", "data", *SMALL, "--epochs", "9,1", "--show-input")
     return root / "data", root / "run", python(*command, cwd=root, env=env)
 
