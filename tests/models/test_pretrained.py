@@ -94,10 +94,12 @@ def test_the_raw_basic_characters(name, shared):
 @pytest.mark.slow
 @every_model
 def test_the_manifests_accuracy(name, shared):
-    data = shared / "data" / f"{re.split('(?:net|next)_(?:small_|medium_)?|small_', name)[1].replace('_', '-')}.npz"
+    source = re.split("(?:net|next)_(?:small_|medium_|multi)?|small_", name)[1].replace("_", "-")
+    data, entry = shared / "data" / f"{source}.npz", pretrained.manifest()[name]
     if not data.exists():
         pytest.skip(f"needs {data.name}")
-    assert kc.evaluate(name, data)["accuracy"] == pytest.approx(pretrained.manifest()[name]["test_accuracy"], abs=3e-4)
+    result = kc.evaluate(name, data, protocol=entry["recipe"].get("protocol", "none"), include_training=True)
+    assert result["accuracy"] == pytest.approx(entry["test_accuracy"], abs=3e-4)
 
 
 def test_a_turned_photo_gives_its_digit_and_its_angle(tmp_path):
