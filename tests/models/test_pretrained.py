@@ -98,7 +98,8 @@ def test_the_manifests_accuracy(name, shared):
     data, entry = shared / "data" / f"{source}.npz", pretrained.manifest()[name]
     if not data.exists():
         pytest.skip(f"needs {data.name}")
-    result = kc.evaluate(name, data, protocol=entry["recipe"].get("protocol", "none"), include_training=True)
+    recipe = {"protocol": "none", "keep_copies": False} | entry["recipe"]  # older recipes may lack these
+    result = kc.evaluate(name, data, protocol=recipe["protocol"], include_training=recipe["keep_copies"])
     assert result["accuracy"] == pytest.approx(entry["test_accuracy"], abs=3e-4)
 
 
