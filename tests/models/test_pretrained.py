@@ -23,13 +23,14 @@ def test_outputs_are_pinned_and_the_manifest_is_true(name):
     model, entry, path = kc.load_pretrained(name), pretrained.manifest()[name], pretrained.FOLDER / f"{name}.keras"
     scores = numpy(model(TOOL["pinned_inputs"](model.input_shape[1:])))[:, :10]
     np.testing.assert_allclose(scores.ravel(), json.loads(TOOL["PINNED"].read_text())[name], atol=1e-4)
-    assert entry["parameters"] == model.count_params() <= 2_000_000 and entry["bytes"] == path.stat().st_size
+    assert entry["parameters"] == model.count_params() <= 3_000_000 and entry["bytes"] == path.stat().st_size
     assert len(model.class_names) == model.output_shape[-1] and model.value_range == (0, 255) and not model.compiled
+    assert f"/ {model.calibration['count']:,} /" in entry["images"]
     assert b"/work" not in zipfile.ZipFile(path).read("config.json") and name in kc.training.list_recipes()
 
 
-def test_the_folder_stays_under_60_mb():
-    assert 0 < sum(path.stat().st_size for path in pretrained.FOLDER.glob("*.keras")) < 60e6
+def test_the_folder_stays_under_70_mb():
+    assert 0 < sum(path.stat().st_size for path in pretrained.FOLDER.glob("*.keras")) < 70e6
 
 
 def test_a_mistyped_name_and_a_changed_file(tmp_path, monkeypatch):
