@@ -11,6 +11,7 @@ OPTIONS = {
     "_normalization": ["-O3", "-fno-trapping-math"],  # it leaves the vectors to the compiler
     "_routing": ["-O2"],
     "_warp": ["-O2"],
+    "_winograd": ["-O2"],
 }
 
 

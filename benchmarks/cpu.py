@@ -1,5 +1,6 @@
 """The cases for a CPU, under TensorFlow. Each runs in a process of its own, forked before TensorFlow has started."""
 
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -9,13 +10,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import tensorflow as tf
 import textbook
 from timing import CIFAR, MNIST, Work, feeding, images, latency, seconds, training
 
 import keras_capsules as kc
-from keras_capsules._kernels import convolution, extensions
+from keras_capsules._kernels import convolution, extensions, winograd
+from keras_capsules.training import fast_layers
 
 L, M = kc.layers, kc.models
 Prepare = Callable[[], Work]
@@ -94,6 +97,17 @@ def routing_cases() -> Iterator[Case]:
     yield Case("routing", "Shared matrices, batch 64, 16 positions x 16 x 8-D to 199 x 16-D", *shared)
 
 
+def as_in_train(build: Any, width: float, batch_size: int, direct: bool = False) -> Work:
+    """A step with Adam and the layers that `train` uses, or those without Winograd's convolution."""
+    model = build(CIFAR, 10, width=width)
+    model.compile("adam", kc.losses.MarginLoss())
+    step = partial(model.train_on_batch, images(batch_size, CIFAR), tf.range(batch_size) % 10)
+    without = mock.patch.object(winograd, "suits_cpu", lambda: False) if direct else contextlib.nullcontext()
+    with without, fast_layers.in_place(model, batch_size):
+        step()
+    return step
+
+
 def cases() -> Iterator[Case]:
     yield from routing_cases()
     many = partial(training, M.CapsNet, MNIST, 199)
@@ -122,6 +136,10 @@ def cases() -> Iterator[Case]:
     ):
         step = partial(training, build, shape, 10, width=width)
         yield Case("bfloat16", f"{build.__name__}, width {width:g}", step, partial(step, mixed=True))
+    sizes = [(M.CNN, 0.25, 128), (M.CapsNeXt, 0.25, 32), (M.CapsNeXt, 0.25, 128), (M.CapsNeXt, 0.5, 128)]
+    for build, width, batch_size in [*sizes, (M.DLCapsNet, 0.5, 128)] if winograd.suits_cpu() else []:
+        step = partial(as_in_train, build, width, batch_size)
+        yield Case("winograd", f"{build.__name__}, width {width:g}, batch {batch_size}", partial(step, True), step)
     yield Case("feed", "128 images of 224x224x3", partial(feeding, "float32"), partial(feeding, "uint8"))
     yield Case(
         "latency", "One image of 64x64x3", *(partial(latency, x, (64, 64, 3)) for x in (M.DeepCaps, M.DLCapsNet))

@@ -54,6 +54,20 @@ def routing_step(u: Any, couplings: Any, v: Any) -> Any:
     return sums, tape.gradient(sums, [u, couplings, v])
 
 
+def winograd_steps() -> None:
+    """The architectures are too narrow here to take that kernel."""
+    import tensorflow as tf
+
+    from keras_capsules._kernels import winograd
+
+    for batch in BATCHES if winograd.runs() else ():
+        arrays = [tf.ones((batch, *SHAPE[:2], 48)), tf.ones((3, 3, 48, 16))]
+        with tf.GradientTape() as tape:
+            tape.watch(arrays)
+            maps = winograd.conv(*arrays)
+        tape.gradient(maps, arrays)
+
+
 def check(names: list[str]) -> int:
     import numpy as np
     import tensorflow as tf
@@ -66,13 +80,15 @@ def check(names: list[str]) -> int:
         sys.exit("The checker missed a known fault: it is fixed in this oneDNN, or the check would prove nothing here.")
     race(routing_step, (4, 8), (4, 3), (3, 32))
     total = damage("routing's sums and their gradients")
+    winograd_steps()
+    total += damage("Winograd's convolution")
     for name in names or ARCHITECTURES:
         shape = (19, 19, 1) if name == "rot_capsnet" else SHAPE
         model = getattr(kc.models, ARCHITECTURES[name].builder)(shape, 3, width=0.06)
         model.compile("adam", kc.losses.MarginLoss())
         x = tf.constant(np.random.default_rng(0).uniform(0, 255, (max(BATCHES), *shape)), "float32")
         batches = tf.data.Dataset.from_tensor_slices(list(BATCHES)).map(lambda n, x=x: (x[:n], tf.range(n) % 3))
-        with fast_layers.in_place(model):
+        with fast_layers.in_place(model, max(BATCHES)):
             model.fit(batches, shuffle=False, verbose=0)
         for images, _ in batches:
             model(images)

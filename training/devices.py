@@ -147,7 +147,7 @@ class Replicas:
         return np.asarray(broadcast_one_to_all(local), "uint8").tobytes() if size else b""
 
     @contextlib.contextmanager
-    def training(self, model: keras.Model, presharded: bool) -> Iterator[None]:
+    def training(self, model: keras.Model, batch_size: int, presharded: bool) -> Iterator[None]:
         """Makes a step on all replicas equal to one step on the whole batch, and a step on one CPU quick."""
         changes: list[tuple[Any, str, Any]] = []
         if self._strategy and self.count > 1:
@@ -160,7 +160,7 @@ class Replicas:
         for change in changes:
             setattr(*change)
         try:
-            with fast_layers.in_place(model) if self.count == 1 else contextlib.nullcontext():
+            with fast_layers.in_place(model, batch_size) if self.count == 1 else contextlib.nullcontext():
                 yield
         finally:
             for change in before:

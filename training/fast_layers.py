@@ -1,6 +1,6 @@
-"""Quicker ways to compute Keras's own layers, while TensorFlow trains them on a CPU.
+"""Quicker ways to compute batch norm and convolutions, while TensorFlow trains them on a CPU.
 
-They replace methods of a model's layer objects for the time of one `fit`. Classes, configs and weights stay Keras's,
+They replace methods of a model's layer objects for the time of one `fit`. Classes, configs and weights stay the same,
 so files do not depend on them, and no other model is touched.
 """
 
@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 import keras
 from keras import layers
 
-from keras_capsules._kernels import convolution, hardware, normalization, xla
+from keras_capsules._kernels import convolution, hardware, normalization, winograd, xla
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
+from keras_capsules.layers import ConvCaps
 from keras_capsules.models.chains import chained_layers
 
 
@@ -28,7 +29,15 @@ def _is_plain_convolution(layer: keras.Layer) -> bool:
     return is_dense and layer.data_format == "channels_last" and layer.padding != "causal"
 
 
-def _replacements(model: keras.Model) -> Iterator[tuple[keras.Layer, str, Callable[..., Tensor]]]:
+def _convolve(layer: keras.Layer, batch_size: int, maps: Tensor, kernel: Tensor) -> Tensor:
+    if winograd.pays(maps, kernel, keras.tree.flatten(layer.strides), layer.padding, batch_size):
+        return winograd.conv(maps, kernel)
+    if isinstance(layer, ConvCaps) or not hardware.onednn_is_on():
+        return type(layer).convolution_op(layer, maps, kernel)
+    return convolution.conv(maps, kernel, layer.strides, layer.padding)
+
+
+def _replacements(model: keras.Model, batch_size: int) -> Iterator[tuple[keras.Layer, str, Callable[..., Tensor]]]:
     chains = chained_layers(model, layers.BatchNormalization, layers.ReLU)
     relus = {id(norm): relu for norm, relu in chains if _is_plain_relu(relu) and not norm.activity_regularizer}
     for layer in walk(model):
@@ -36,18 +45,14 @@ def _replacements(model: keras.Model) -> Iterator[tuple[keras.Layer, str, Callab
             yield layer, "call", functools.partial(normalization.call, layer, id(layer) in relus)
             if id(layer) in relus:
                 yield relus[id(layer)], "call", lambda inputs: inputs
-        elif _is_plain_convolution(layer) and hardware.onednn_is_on():
-            yield (
-                layer,
-                "convolution_op",
-                functools.partial(convolution.conv, strides=layer.strides, padding=layer.padding),
-            )
+        elif _is_plain_convolution(layer) or type(layer) is ConvCaps:
+            yield layer, "convolution_op", functools.partial(_convolve, layer, batch_size)
 
 
 @contextlib.contextmanager
-def in_place(model: keras.Model) -> Iterator[None]:
-    """Inside, the model gives the same results, up to rounding."""
-    replacements = list(_replacements(model)) if xla.is_off_by_default() else []
+def in_place(model: keras.Model, batch_size: int) -> Iterator[None]:
+    """Inside, the model gives the same results, up to rounding. `batch_size` only chooses the quickest way."""
+    replacements = list(_replacements(model, batch_size)) if xla.is_off_by_default() else []
     for layer, name, method in replacements:
         vars(layer)[name] = method
     try:

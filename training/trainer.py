@@ -148,7 +148,8 @@ class Trainer:
             *last,
         ]
         first, presharded = len(state.history), isinstance(self.data.train, Split)
-        with allocator.reusing_memory() as keep_memory, self._replicas.training(model, presharded):
+        batch_size = self.plan.batch_size or feed.STREAM_BATCH_SIZE
+        with allocator.reusing_memory() as keep_memory, self._replicas.training(model, batch_size, presharded):
             model.fit(
                 **self._source(model, phase, epochs),
                 initial_epoch=first,

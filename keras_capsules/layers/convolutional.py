@@ -160,8 +160,11 @@ class ConvCaps(SlidingLayer):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         maps = ops.reshape(inputs, (*ops.shape(inputs)[:3], self.kernel.shape[2]))
-        maps = convolution.conv(maps, self.kernel, self._steps(), self.padding, self.portable)
-        return self._to_capsules(maps, training)
+        return self._to_capsules(self.convolution_op(maps, self.kernel), training)
+
+    def convolution_op(self, maps: Tensor, kernel: Tensor) -> Tensor:
+        """As in `keras.layers.Conv2D`."""
+        return convolution.conv(maps, kernel, self._steps(), self.padding, self.portable)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], *self._output_grid(input_shape[1:3]), self.num_capsules, self.dim)

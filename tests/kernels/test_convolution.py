@@ -56,7 +56,7 @@ capsules = kc.layers.ConvCaps(2, 8, squash="none")(keras.layers.Conv2D(8, 3, pad
 model = kc.models.CapsuleModel(images, keras.layers.Dense(2)(keras.layers.Flatten()(capsules)))
 model.compile("sgd", kc.losses.MarginLoss())
 assert convolution.needs_padding()
-with fast_layers.in_place(model):
+with fast_layers.in_place(model, 2):
     model.fit(x, np.zeros(3, int), batch_size=2, verbose=0)
 model.predict(x[:1], verbose=0)
 """

@@ -67,6 +67,7 @@ def test_a_step_with_the_fast_layers_equals_kerass_and_leaves_no_trace(monkeypat
 
     floors, sweep = [], normalization._sweep
     monkeypatch.setattr(normalization, "_sweep", lambda *a: (a[0] == 1 and floors.append(a[4]), sweep(*a))[1])
-    for got, expected in zip(step(fast_layers.in_place), step(lambda model: keras.name_scope("plain")), strict=True):
+    quick, slow = step(lambda model: fast_layers.in_place(model, 4)), step(lambda model: keras.name_scope("plain"))
+    for got, expected in zip(quick, slow, strict=True):
         np.testing.assert_allclose(got, expected, atol=2e-5)
     assert floors == [0, -np.inf, -np.inf]
