@@ -34,7 +34,7 @@ setup(
         Extension(
             f"keras_capsules._kernels.{name}",
             [f"{FOLDER}/{name}.c"],
-            depends=[f"{FOLDER}/_arrays.h", f"{FOLDER}/_routing_lanes.h"],
+            depends=[f"{FOLDER}/{header}.h" for header in ("_arrays", "_routing_lanes", "_winograd_lanes")],
             extra_compile_args=[*options, "-g0", "-ffp-contract=fast"],
             optional=True,
             py_limited_api=True,

@@ -1,4 +1,4 @@
-"""3x3 convolutions in training on a CPU with AVX2, with a quarter of the multiplications. See `_winograd.c`."""
+"""3x3 convolutions in training on an x86 CPU, with a quarter of the multiplications. See `_winograd.c`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from keras_capsules._utils.types import Tensor
 
 Array = np.ndarray
 
-PANEL, POINTS, TILE = 16, 36, 4  # as in _winograd.c
+CHUNK, POINTS, TILE = 16, 36, 4  # as in _winograd.c
 MOST_THREADS = 4  # each fills a gradient of its own, four times the kernel's size
 LEAST_TILES = 64  # in a batch; fewer do not repay transforming the kernel
 LEAST_PRODUCTS = 2**28  # of the direct sum; fewer do not repay the call
@@ -23,9 +23,13 @@ def runs() -> bool:
     return not (extensions.why_not("_winograd") or extensions.why_not("_routing")) and sweeps.lanes() >= 8
 
 
+def lanes() -> int:
+    """The floats in a vector. A limit that is set for oneDNN holds here too."""
+    return sweeps.lanes() if hardware.has_avx512() else 8
+
+
 def suits_cpu() -> bool:
-    """With AVX-512, oneDNN's vectors are twice as wide as this kernel's."""
-    return runs() and not hardware.has_avx512() and hardware.threads() <= MOST_THREADS
+    return runs() and hardware.threads() <= MOST_THREADS
 
 
 def _tiles(grid: Sequence[int]) -> int:
@@ -35,7 +39,7 @@ def _tiles(grid: Sequence[int]) -> int:
 def pays(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, batch_size: int) -> bool:
     """Whether this convolution is being trained, has the kernel's form, and is quicker with it."""
     grid, window, channels = maps.shape[1:-1], tuple(kernel.shape[:-2]), kernel.shape[-2:]
-    if window != (3, 3) or max(strides) > 1 or padding != "same" or None in grid or any(n % PANEL for n in channels):
+    if window != (3, 3) or max(strides) > 1 or padding != "same" or None in grid or any(n % CHUNK for n in channels):
         return False
     tiles, taps = batch_size * _tiles(grid), batch_size * math.prod(grid) * 9
     if tiles < LEAST_TILES or taps < 2 * POINTS * tiles or taps * math.prod(channels) < LEAST_PRODUCTS:
@@ -55,7 +59,8 @@ def _transform(w: Array, u: Array, back: bool) -> None:
 
 def _convolve(x: Array, w: Array, dy: Array | None = None, *, empty: sweeps.Empty) -> list[Array]:
     """The result; and given its gradient `dy`, that of `w`."""
-    y, points = empty((*x.shape[:3], w.shape[3])), (POINTS, w.shape[3] // PANEL, w.shape[2], PANEL)
+    panel = math.gcd(2 * lanes(), w.shape[3])  # two vectors of filters
+    y, points = empty((*x.shape[:3], w.shape[3])), (POINTS, w.shape[3] // panel, w.shape[2], panel)
     if not len(x):
         return [y] if dy is None else [y, np.zeros_like(w)]
     tiles, u, convolve = len(x) * _tiles(x.shape[1:3]), empty((1, *points)), extensions.load("_winograd").convolve

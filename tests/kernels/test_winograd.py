@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from keras import layers, ops
 
 import keras_capsules as kc
-from keras_capsules._kernels import convolution, extensions, hardware, winograd
+from keras_capsules._kernels import convolution, extensions, hardware, sweeps, winograd
 from keras_capsules.training import fast_layers
 
 pytestmark = [
@@ -32,9 +32,13 @@ def test_it_has_the_direct_values_and_gradients(seed, batch, height, width, inpu
 
 
 @pytest.mark.parametrize("threads", [1, 3, 4])
-def test_any_number_of_threads(threads, monkeypatch):
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_any_number_of_threads_and_lanes(lanes, threads, monkeypatch):
+    if lanes > sweeps.lanes():
+        pytest.skip("needs AVX-512")
+    monkeypatch.setattr(winograd, "lanes", lambda: lanes)
     monkeypatch.setattr(hardware, "threads", lambda: threads)
-    assert_same(winograd.conv, direct, normal(0, (5, 9, 14, 16), (3, 3, 16, 32)), 1e-4)
+    assert_same(winograd.conv, direct, normal(0, (5, 9, 14, 32), (3, 3, 32, 64)), 1e-4)
 
 
 def test_an_empty_batch_has_no_gradient():
@@ -49,6 +53,7 @@ def test_the_kernel_checks_its_arrays():
         ((0, 2, x, u, y), "tiles"),
         ((0, 1, x, u, x), "overlaps"),
         ((0, 1, x, u[1:], y), "shape"),
+        ((0, 1, x, u.reshape(36, 2, 16, 8), y), "panels"),
     ):
         with pytest.raises(ValueError, match=message):
             convolve(*arguments)
