@@ -74,7 +74,7 @@ def speed_table(question: str, baseline: str, ours: str) -> str:
 
 
 def part(name: str) -> str:
-    """`api MODULE`, `settings`, `zoo`, `zoo-data`, `accuracy SET ...`, `speed QUESTION BASELINE OURS` or `csv FILE`."""
+    """`api MODULE`, `settings`, `zoo[-data|-phases]`, `accuracy SET ...`, `speed QUESTION THEIRS OURS`, `csv FILE`."""
     kind, *arguments = name.split()
     if kind == "api":
         return names_table(*arguments)
@@ -95,6 +95,12 @@ def part(name: str) -> str:
             for name, e in manifest().items()
         )
         return table(["Model", "Test accuracy %", "Paper", "Parameters"], rows)
+    if kind == "zoo-phases":
+        ends = {
+            name: e["val_accuracy_after"] for name, e in manifest().items() if "hard" in e.get("val_accuracy_after", ())
+        }
+        rows = ([f"`{name}`", *(f"{100 * end[phase]:.2f}" for phase in ("soft", "hard"))] for name, end in ends.items())
+        return table(["Validation accuracy %", "After the soft phase", "After the hard phase"], rows)
     if kind == "zoo-data":
         rows = ([f"`{n}`", e["data"], e["images"], e["terms"]] for n, e in manifest().items())
         return table(["Model", "Trained on", "Training / validation / test images", "The data's terms"], rows)

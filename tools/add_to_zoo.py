@@ -52,7 +52,9 @@ PAPERS = {  # the papers' test accuracy, at full size
     "feature_capsnet_small_cmaterdb_basic": 93.23,
     "dl_capsnet_small_cifar10": 89.06,
     "dl_capsnet_small_cifar100": 63.73,
+    "dl_capsnet_medium_fashion_mnist": 94.21,
     "dl_capsnet_medium_cifar10": 89.06,
+    "dl_capsnet_medium_cifar100": 63.73,
     "capsnext_mnist": 99.74,  # for CapsNeXt, the capsule paper to beat
     "capsnext_cmaterdb_basic": 93.23,
     "capsnext_emnist_letters": 95.36,
@@ -92,6 +94,8 @@ def add(name: str, run: Path) -> None:
     source = recipe.pop("data")  # a path on the machine that trained it
     with (run / "splits.csv").open(encoding="utf-8", newline="") as file:
         trained = sum(row["split"] == "train" for row in csv.DictReader(file))
+    with (run / "history.csv").open(encoding="utf-8", newline="") as file:
+        phase_ends = {row["phase"]: round(float(row["val_accuracy"]), 6) for row in csv.DictReader(file)}
 
     model, path = resolve(run), FOLDER / f"{name}.keras"
     model.name = name
@@ -109,6 +113,7 @@ def add(name: str, run: Path) -> None:
         "bytes": path.stat().st_size,
         "parameters": model.count_params(),
         "test_accuracy": round(result["accuracy"], 6),
+        "val_accuracy_after": phase_ends,
         "paper": PAPERS.get(name),
         "data": title,
         "images": f"{trained:,} / {metrics['val_count']:,} / {metrics['test_count']:,}",
