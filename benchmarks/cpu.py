@@ -19,6 +19,7 @@ from timing import CIFAR, MNIST, Work, feeding, images, latency, seconds, traini
 import keras_capsules as kc
 from keras_capsules._kernels import convolution, extensions, winograd
 from keras_capsules.training import fast_layers
+from keras_capsules.training.precision import mixed_copy
 
 L, M = kc.layers, kc.models
 Prepare = Callable[[], Work]
@@ -97,9 +98,10 @@ def routing_cases() -> Iterator[Case]:
     yield Case("routing", "Shared matrices, batch 64, 16 positions x 16 x 8-D to 199 x 16-D", *shared)
 
 
-def as_in_train(build: Any, width: float, batch_size: int, direct: bool = False) -> Work:
+def as_in_train(build: Any, width: float, batch_size: int, direct: bool = False, mixed: bool = False) -> Work:
     """A step with Adam and the layers that `train` uses, or those without Winograd's convolution."""
     model = build(CIFAR, 10, width=width)
+    model = mixed_copy(model) if mixed else model
     model.compile("adam", kc.losses.MarginLoss())
     step = partial(model.train_on_batch, images(batch_size, CIFAR), tf.range(batch_size) % 10)
     without = mock.patch.object(winograd, "suits_cpu", lambda: False) if direct else contextlib.nullcontext()
@@ -128,18 +130,15 @@ def cases() -> Iterator[Case]:
     for classes in (10, 199):
         ours = partial(training, M.CapsNeXt, CIFAR, classes, width=0.25, decoder=False)
         yield Case("capsnext", f"{classes} classes", partial(training, M.CNN, CIFAR, classes, width=0.25), ours)
-    for build, shape, width in (
-        (M.CapsNeXt, CIFAR, 0.5),
-        (M.DLCapsNet, CIFAR, 0.25),
-        (M.DLCapsNet, MNIST, 1),
-        (M.CapsNet, MNIST, 1),
-    ):
-        step = partial(training, build, shape, 10, width=width)
-        yield Case("bfloat16", f"{build.__name__}, width {width:g}", step, partial(step, mixed=True))
-    sizes = [(M.CNN, 0.25, 128), (M.CapsNeXt, 0.25, 32), (M.CapsNeXt, 0.25, 128), (M.CapsNeXt, 0.5, 128)]
-    for build, width, batch_size in [*sizes, (M.DLCapsNet, 0.5, 128)] if winograd.suits_cpu() else []:
-        step = partial(as_in_train, build, width, batch_size)
-        yield Case("winograd", f"{build.__name__}, width {width:g}, batch {batch_size}", partial(step, True), step)
+    sizes = [(M.CapsNeXt, 0.25, 32), (M.CapsNeXt, 0.25, 128), (M.CapsNeXt, 0.5, 128), (M.DLCapsNet, 0.5, 128)]
+    for build, width, batch_size in [*sizes, (M.CNN, 0.25, 128)]:
+        title, step = (
+            f"{build.__name__}, width {width:g}, batch {batch_size}",
+            partial(as_in_train, build, width, batch_size),
+        )
+        yield Case("bfloat16", title, step, partial(step, mixed=True))
+        if winograd.suits_cpu():
+            yield Case("winograd", title, partial(step, direct=True), step)
     yield Case("feed", "128 images of 224x224x3", partial(feeding, "float32"), partial(feeding, "uint8"))
     yield Case(
         "latency", "One image of 64x64x3", *(partial(latency, x, (64, 64, 3)) for x in (M.DeepCaps, M.DLCapsNet))

@@ -31,7 +31,7 @@ def race(function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
 
 
 def show_known_faults() -> bool:
-    """Whether the checker sees the two faults of oneDNN's that the package avoids."""
+    """Whether the checker sees a fault of oneDNN's that the package avoids. The first does not show with AVX-512."""
     import tensorflow as tf
 
     tf.compat.v1.nn.conv2d_backprop_filter(
@@ -39,7 +39,7 @@ def show_known_faults() -> bool:
     )
     convolution = damage("a strided 1x1 convolution of 4 channels in plain TensorFlow")
     race(lambda column, row, b: (column @ b, tf.matmul(row, b, transpose_a=True)), (4, 1), (1, 4), (1, 32))
-    return bool(damage("two products over one term in plain TensorFlow") and convolution)
+    return bool(damage("two products over one term in plain TensorFlow") or convolution)
 
 
 def routing_step(u: Any, couplings: Any, v: Any) -> Any:
@@ -74,17 +74,20 @@ def check(names: list[str]) -> int:
 
     import keras_capsules as kc
     from keras_capsules.models.table import ARCHITECTURES
-    from keras_capsules.training import fast_layers
+    from keras_capsules.training import fast_layers, precision
 
     if not show_known_faults():
-        sys.exit("The checker missed a known fault: it is fixed in this oneDNN, or the check would prove nothing here.")
+        sys.exit("The checker missed both known faults: they are fixed in this oneDNN, or it would prove nothing here.")
     race(routing_step, (4, 8), (4, 3), (3, 32))
     total = damage("routing's sums and their gradients")
     winograd_steps()
     total += damage("Winograd's convolution")
-    for name in names or ARCHITECTURES:
+    cases = [(name, False) for name in names or ARCHITECTURES]
+    cases += [(name, True) for name, _ in cases if ARCHITECTURES[name].bfloat16 and precision.is_mixed(None)]
+    for name, mixed in cases:
         shape = (19, 19, 1) if name == "rot_capsnet" else SHAPE
         model = getattr(kc.models, ARCHITECTURES[name].builder)(shape, 3, width=0.06)
+        model = precision.mixed_copy(model) if mixed else model
         model.compile("adam", kc.losses.MarginLoss())
         x = tf.constant(np.random.default_rng(0).uniform(0, 255, (max(BATCHES), *shape)), "float32")
         batches = tf.data.Dataset.from_tensor_slices(list(BATCHES)).map(lambda n, x=x: (x[:n], tf.range(n) % 3))
@@ -92,7 +95,7 @@ def check(names: list[str]) -> int:
             model.fit(batches, shuffle=False, verbose=0)
         for images, _ in batches:
             model(images)
-        total += damage(name)
+        total += damage(name + " in bfloat16" * mixed)
     return total
 
 

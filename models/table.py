@@ -17,6 +17,7 @@ class Architecture(NamedTuple):
     muon: bool = True
     inputs_seen: int = 60_000  # in all epochs, of which there are 10 to 40
     prepare: str = "stretch"
+    bfloat16: bool = False  # on images it is measured to learn as well in that, and faster
     score_kind: str = "lengths"  # as in its spec
     smallest: int = 1  # side of an image
     takes_multi_label: bool = False  # the builder needs to be told of inputs with several labels
@@ -35,7 +36,7 @@ ARCHITECTURES = {
         smallest=17,
     ),
     "cnn": Architecture("cnn", "CNN", SIZE, "cross_entropy", score_kind="probabilities", takes_multi_label=True),
-    "capsnext": Architecture("capsnext", "CapsNeXt", (*CAPSULES, "keep_poses"), "cross_entropy"),
+    "capsnext": Architecture("capsnext", "CapsNeXt", (*CAPSULES, "keep_poses"), "cross_entropy", bfloat16=True),
     "rot_capsnet": Architecture(
         "rot_capsnet", "RotCapsNet", (*CAPSULES, "angle_weight"), "cross_entropy", prepare="pad"
     ),

@@ -15,7 +15,7 @@ from keras_capsules._utils.log import note
 from keras_capsules.data import Split
 from keras_capsules.evaluation import trust
 from keras_capsules.spec import HasSpec, SeenInputs, spec_of
-from keras_capsules.training import curves, effects, features, identity, migrations, objective, previews
+from keras_capsules.training import curves, effects, features, identity, migrations, objective, precision, previews
 from keras_capsules.training.checkpoints import PHASES, Checkpoint
 from keras_capsules.training.distillation import Teacher
 from keras_capsules.training.evaluator import Evaluator, reported, save
@@ -128,8 +128,9 @@ def check(
 
 
 def _introduction(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder) -> list[str]:
+    in_16_bits = ", in mixed precision" * precision.is_mixed(plan.mixed_precision)
     lines = {
-        f"Device: {folder.replicas.describe()}.": True,
+        f"Device: {folder.replicas.describe()}{in_16_bits}.": True,
         f"Model: {model.name}, {model.count_params():,} parameters. Data: {data.description}, batches of "
         f"{plan.batch_size}.": True,
         f"Splits: {data.splitting.summary}. splits.csv lists them.": data.splitting.summary,

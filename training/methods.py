@@ -129,6 +129,7 @@ def _training(contender: Contender) -> str:
     if contender.folds[0].validation:
         text += f", and the epoch with the best validation {plan.monitor.replace('_', ' ')} was kept"
     values = identity.as_text(plan.part("model", "training")) | ({} if plan.epochs[1] else {"hard_margin": None})
+    values["mixed_precision"] = "if the CPU has it" if plan.mixed_precision is None else plan.mixed_precision or None
     others = {key: value for key, value in values.items() if key not in (*_IN_WORDS, *_NAMED) and value is not None}
     others = {key: value for key, value in others.items() if key == "width" or value != vars(Recipe)[key]}
     changes = {key: value for key, value in plan.part("augmentation").items() if value and value != "none"}

@@ -16,6 +16,7 @@ from keras_capsules.training.settings import Recipe
 def former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What a recipe or a run in format 1 has meant by leaving a setting out, where today's default is another."""
     defaults: dict[str, Any] = {"muon": False, "class_weight": "none", "monitor": "accuracy"}
+    defaults["mixed_precision"] = False
     model = str(settings.get("model"))
     if "model" not in settings and not settings.get("from_model"):
         defaults["model"] = "dl_capsnet"

@@ -83,6 +83,8 @@ def resolve(
         "muon": row.muon and given is None and not recipe.backbone,  # it is measured on new weights alone
         "freeze": False,
     }
+    if not (row.bfloat16 and given is None and not recipe.backbone and len(data.example.input_shape) == 3):
+        defaults["mixed_precision"] = False  # otherwise each machine that the run goes on with decides
     unset = {name: value for name, value in defaults.items() if vars(recipe)[name] is None}
     if recipe.protocol == "rotation" and not recipe.rotation:
         unset["rotation"] = protocols.TRAINING_TURN

@@ -20,6 +20,11 @@ def drawback() -> str | None:
     return None
 
 
+def is_mixed(setting: bool | None) -> bool:
+    """The setting; or where the plan leaves it open, whether this is a CPU on which bfloat16 pays."""
+    return hardware.onednn_is_on() and drawback() is None if setting is None else setting
+
+
 def mixed_copy(model: keras.Model) -> keras.Model:
     """The copy that trains: in float16 on an accelerator, and in bfloat16 on a CPU."""
     if not hardware.on_cpu():

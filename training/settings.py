@@ -350,8 +350,12 @@ class Recipe:
     validation_fraction: float = _setting(
         0.1, _real(0, 0.5), float, "training", "the share to hold out, if the data has no validation split"
     )
-    mixed_precision: bool = _setting(
-        False, _switch, bool, "training", "compute in float16 on a GPU, or bfloat16 on a CPU"
+    mixed_precision: bool | None = _setting(
+        None,
+        _switch,
+        bool,
+        "training",
+        "compute in float16 on a GPU, or bfloat16 on a CPU; by default for a new CapsNeXt on images, if the CPU has it",
     )
     seed: int = _setting(
         0,

@@ -50,7 +50,7 @@ class Trainer:
     def fit(self, saved: Mapping[str, Checkpoint], verbose: bool) -> Checkpoint:
         """Returns the last state, and leaves the model with the best weights."""
         trained, initial, state = self.model, self.model.get_weights(), Checkpoint()
-        if self.plan.mixed_precision:
+        if precision.is_mixed(self.plan.mixed_precision):
             with self._replicas.scope():
                 trained = precision.mixed_copy(self.model)
         progress = Progress(self.plan.epochs, self._steps)

@@ -1,11 +1,14 @@
-"""Mixed precision: the warning on a CPU that gains nothing, and overflow on one replica."""
+"""Mixed precision: when it is the default, the warning on a CPU that gains nothing, and overflow on one replica."""
 
 import json
+from types import SimpleNamespace
 
 import keras
+import numpy as np
 import pytest
 from helpers import environment, needs_tensorflow, python, small_model
 
+import keras_capsules as kc
 from keras_capsules._kernels import hardware
 from keras_capsules.training import precision
 
@@ -16,6 +19,39 @@ def test_a_cpu_without_bfloat16_gets_a_warning(monkeypatch):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda: False)
     with pytest.warns(UserWarning, match="mixed_precision is likely to be slower"):
         precision.mixed_copy(small_model())
+
+
+def policy_in_training(train, *arguments, **settings):
+    seen = []
+    spy = keras.callbacks.LambdaCallback(on_train_begin=lambda _: seen.append(spy.model.get_layer("stem").dtype_policy))
+    run = train(*arguments, callbacks=[spy], verbose=False, **settings)
+    assert run.model.get_layer("stem").dtype_policy.name == "float32"
+    return seen[0].name
+
+
+def pretend(monkeypatch, drawback):
+    monkeypatch.setattr(precision, "drawback", lambda: drawback)
+    monkeypatch.setattr(precision, "hardware", SimpleNamespace(on_cpu=lambda: True, onednn_is_on=lambda: True))
+
+
+DATA = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 1), "uint8"), np.arange(20) % 2
+TINY = {"data": DATA, "model": "capsnext", "width": 0.03, "decoder": False, "routings": 1, "muon": False}
+
+
+def test_a_new_capsnext_takes_bfloat16_and_goes_on_in_float32_on_another_cpu(tmp_path, monkeypatch):
+    pretend(monkeypatch, None)
+    assert policy_in_training(kc.training.train, out_dir=tmp_path, epochs=1, **TINY) == "mixed_bfloat16"
+    pretend(monkeypatch, "slower here")
+    assert policy_in_training(kc.training.train, out_dir=tmp_path, epochs=2, **TINY) == "float32"
+
+
+def test_the_setting_a_users_model_and_signals_keep_float32(monkeypatch):
+    pretend(monkeypatch, None)
+    model = kc.models.CapsNeXt((8, 8, 1), 2, width=0.03, decoder=False, routings=1)
+    assert precision.is_mixed(None) and not precision.is_mixed(False)
+    assert policy_in_training(kc.training.hard_train, model, *DATA, epochs=(1, 0)) == "float32"
+    signals = np.random.default_rng(0).normal(size=(20, 32, 2)).astype("float32"), DATA[1]
+    assert policy_in_training(kc.training.train, epochs=1, **TINY | {"data": signals}) == "float32"
 
 
 def test_info_says_why_there_is_no_kernel_and_that_bfloat16_is_coarse():
