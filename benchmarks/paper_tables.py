@@ -49,6 +49,7 @@ def feature_capsules(source: Path, out: Path, seeds: int, missing: bool) -> Rows
     models |= {f"{n} features": f"{papers}:num_features={n}" for n in counts}
     models |= {f"{n} features, summed error": f"{summed}:num_features={n}" for n in counts}
     models["Cross-entropy, CapsNet"] = "capsnet:loss=cross_entropy"
+    models["Cross-entropy, 8 features"] = "feature_capsnet"
     models["Cross-entropy, 8 features, summed error"] = f"{summed}:loss=cross_entropy"
     models["CNN"] = "cnn:width=0.25"
     rows = {row[1]: dict(zip(COLUMNS, row[1:])) for row in recorded(f"accuracy-{source.stem}") if missing}
