@@ -35,7 +35,7 @@ def test_it_has_the_direct_values_and_gradients(seed, batch, height, width, inpu
 @pytest.mark.parametrize("lanes", [8, 16])
 def test_any_number_of_threads_and_lanes(lanes, threads, monkeypatch):
     if lanes > sweeps.lanes():
-        pytest.skip("needs AVX-512")
+        pytest.skip("concerns x86 CPUs with AVX-512")
     monkeypatch.setattr(winograd, "lanes", lambda: lanes)
     monkeypatch.setattr(hardware, "threads", lambda: threads)
     assert_same(winograd.conv, direct, normal(0, (5, 9, 14, 32), (3, 3, 32, 64)), 1e-4)
