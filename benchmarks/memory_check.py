@@ -31,15 +31,17 @@ def race(function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
 
 
 def show_known_faults() -> bool:
-    """Whether the checker sees a fault of oneDNN's that the package avoids. The first does not show with AVX-512."""
+    """Whether the checker sees the two faults of oneDNN's that the package avoids; with AVX-512, only the second."""
     import tensorflow as tf
+
+    from keras_capsules._kernels import hardware
 
     tf.compat.v1.nn.conv2d_backprop_filter(
         tf.ones((32, 32, 32, 4)), (1, 1, 4, 8), tf.ones((32, 16, 16, 8)), (1, 2, 2, 1), "SAME"
     )
     convolution = damage("a strided 1x1 convolution of 4 channels in plain TensorFlow")
     race(lambda column, row, b: (column @ b, tf.matmul(row, b, transpose_a=True)), (4, 1), (1, 4), (1, 32))
-    return bool(damage("two products over one term in plain TensorFlow") or convolution)
+    return bool(damage("two products over one term in plain TensorFlow") and (convolution or hardware.has_avx512()))
 
 
 def routing_step(u: Any, couplings: Any, v: Any) -> Any:
@@ -77,7 +79,7 @@ def check(names: list[str]) -> int:
     from keras_capsules.training import fast_layers, precision
 
     if not show_known_faults():
-        sys.exit("The checker missed both known faults: they are fixed in this oneDNN, or it would prove nothing here.")
+        sys.exit("The checker missed a known fault: it is fixed in this oneDNN, or the check would prove nothing here.")
     race(routing_step, (4, 8), (4, 3), (3, 32))
     total = damage("routing's sums and their gradients")
     winograd_steps()
