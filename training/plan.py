@@ -74,16 +74,17 @@ def resolve(
         defaults, score_kind = {}, given.score_kind
     is_softmax_loss = data.train.multi_label and not row.takes_multi_label
     loss = recipe.loss or ("margin" if is_softmax_loss else row.loss)
+    has_new_weights = given is None and not recipe.backbone  # Muon and bfloat16 are measured on these alone
     defaults |= _budget(recipe, data, replicas, row)
     defaults |= {
         "loss": loss,
         "label_smoothing": default_smoothing(loss, score_kind),
         "learning_rate": row.learning_rate if recipe.schedule == "cosine" else row.learning_rate / 2,
         "hard_margin": row.hard_margin if loss == "cross_entropy" else None,
-        "muon": row.muon and given is None and not recipe.backbone,  # it is measured on new weights alone
+        "muon": row.muon and has_new_weights,
         "freeze": False,
     }
-    if not (row.bfloat16 and given is None and not recipe.backbone and len(data.example.input_shape) == 3):
+    if not (row.bfloat16 and has_new_weights and len(data.example.input_shape) == 3):
         defaults["mixed_precision"] = False  # otherwise each machine that the run goes on with decides
     unset = {name: value for name, value in defaults.items() if vars(recipe)[name] is None}
     if recipe.protocol == "rotation" and not recipe.rotation:

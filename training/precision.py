@@ -22,7 +22,9 @@ def drawback() -> str | None:
 
 def is_mixed(setting: bool | None) -> bool:
     """The setting; or where the plan leaves it open, whether this is a CPU on which bfloat16 pays."""
-    return hardware.onednn_is_on() and drawback() is None if setting is None else setting
+    if setting is not None:
+        return setting
+    return hardware.onednn_is_on() and drawback() is None
 
 
 def mixed_copy(model: keras.Model) -> keras.Model:
