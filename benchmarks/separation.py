@@ -1,12 +1,13 @@
 """Two overlapping digits: the recipe `capsnext_multimnist`, and its two controls at the same budget. It resumes.
 
-    python benchmarks/separation.py MNIST WORK_FOLDER [--rows capsnext uniform cnn] [--epochs N] [--shots N]
+    python benchmarks/separation.py MNIST WORK_FOLDER [--rows capsnext uniform cnn] [--seeds 0 1 2] [--epochs N]
 
 MNIST is any source of that set, such as `mnist`. It writes `results/separation.csv`, and the strip
-`docs/separation.png`: the first test pairs, and under each its two drawings. `--rows` keeps the table's other rows.
+`docs/separation.png`: the first test pairs, and under each its two drawings. The rows that are not run are kept.
 """
 
 import argparse
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,9 @@ RECIPE = "capsnext_multimnist"
 STRIP = Path(__file__).parent.parent / "docs" / "separation.png"
 SHOWN, ZOOM = 12, 2
 OF_CAPSULES = ("keep_poses", "reconstruction_weight", "loss")
-ROWS = {"capsnext": {}, "uniform": {"routing": "uniform"}, "cnn": {"model": "cnn"} | dict.fromkeys(OF_CAPSULES)}
-HEADER = ["model", "parameters", "validation_%", "both_right_%", "95%_interval", "squared_error", "of_halving"]
+CNN = {"model": "cnn", "width": 0.45} | dict.fromkeys(OF_CAPSULES)  # as large as CapsNeXt without its decoder
+ROWS: dict[str, dict[str, Any]] = {"capsnext": {}, "uniform": {"routing": "uniform"}, "cnn": CNN}
+HEADER = ["model", "seed", "parameters", "validation_%", "both_right_%", "95%_interval", "squared_error", "of_halving"]
 
 
 def squared_errors(model: kc.models.CapsuleModel, pairs: Pairs) -> np.ndarray:
@@ -50,9 +52,10 @@ def write_strip(model: kc.models.CapsuleModel, pairs: Pairs, path: Path) -> None
     Image.fromarray(np.rint(sheet).astype("uint8").repeat(ZOOM, axis=0).repeat(ZOOM, axis=1)).save(path)
 
 
-def result(name: str, arguments: argparse.Namespace) -> list[Any]:
+def result(name: str, seed: int, arguments: argparse.Namespace) -> list[Any]:
     given = {key: value for key in ("data", "epochs", "shots", "width") if (value := vars(arguments)[key])}
-    run = kc.training.train(out_dir=arguments.work / name, **read_settings(RECIPE) | given | ROWS[name])
+    settings = read_settings(RECIPE) | ROWS[name] | given
+    run = kc.training.train(out_dir=arguments.work / f"{name}-{seed}", seed=seed, **settings)
     accuracy, count = run.metrics["test_accuracy"], run.metrics["test_count"]
     low, high = stats.binomtest(round(accuracy * count), count).proportion_ci(method="wilson")
     scores = [
@@ -66,9 +69,9 @@ def result(name: str, arguments: argparse.Namespace) -> list[Any]:
         pairs = Protocol("overlap").for_testing(source.test, source)
         drawn, halved = squared_errors(run.model, pairs)
         errors = [f"{drawn:.4f}", f"{drawn / halved:.2f}x"]
-        if name == "capsnext":
+        if (name, seed) == ("capsnext", 0):
             write_strip(run.model, pairs, STRIP)
-    return [name, f"{run.metrics['parameters']:,}", *scores, *errors]
+    return [name, str(seed), f"{run.metrics['parameters']:,}", *scores, *errors]
 
 
 def main() -> None:
@@ -76,14 +79,15 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("work", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--epochs", help="in place of the recipe's")
     parser.add_argument("--width", type=float, help="in place of the recipe's")
     parser.add_argument("--shots", type=int, help="train on only so many images of each digit")
     arguments = parser.parse_args()
-    for name in arguments.rows:
-        row = result(name, arguments)
-        table = {line[0]: line for line in [*recorded("separation"), row]}
-        record("separation", HEADER, [table[key] for key in ROWS if key in table])
+    for name, seed in itertools.product(arguments.rows, arguments.seeds):
+        row = result(name, seed, arguments)
+        table = {(list(ROWS).index(line[0]), int(line[1])): line for line in [*recorded("separation"), row]}
+        record("separation", HEADER, [table[key] for key in sorted(table)])
 
 
 if __name__ == "__main__":
