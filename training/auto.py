@@ -100,7 +100,7 @@ def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice
         checkpoint = hub.find(BODY)
     except hub.Unreachable as error:
         warnings.warn(
-            f"{error} Without that body, expect far less: 68% in place of 93% on 50 photos of each of ten garments.",
+            f"{error} Without that body, expect far less: 65% in place of 93% on 50 photos of each of ten garments.",
             stacklevel=4,
         )
         if can_be_packaged and _has_not_seen(overview):
