@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("work", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--epochs", help="in place of the recipe's")
     parser.add_argument("--width", type=float, help="in place of the recipe's")
     parser.add_argument("--shots", type=int, help="train on only so many images of each digit")
