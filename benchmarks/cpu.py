@@ -131,7 +131,7 @@ def cases() -> Iterator[Case]:
         ours = partial(training, M.CapsNeXt, CIFAR, classes, width=0.25, decoder=False)
         yield Case("capsnext", f"{classes} classes", partial(training, M.CNN, CIFAR, classes, width=0.25), ours)
     sizes = [(M.CapsNeXt, 0.25, 32), (M.CapsNeXt, 0.25, 128), (M.CapsNeXt, 0.5, 128), (M.DLCapsNet, 0.5, 128)]
-    for build, width, batch_size in [*sizes, (M.CNN, 0.25, 128)]:
+    for build, width, batch_size in [*sizes, (M.CNN, 0.25, 128), (M.CNN, 0.5, 128)]:
         title, step = (
             f"{build.__name__}, width {width:g}, batch {batch_size}",
             partial(as_in_train, build, width, batch_size),

@@ -63,7 +63,7 @@ def winograd_steps() -> None:
     from keras_capsules._kernels import winograd
 
     for batch in BATCHES if winograd.runs() else ():
-        arrays = [tf.ones((batch, *SHAPE[:2], 48)), tf.ones((3, 3, 48, 32))]
+        arrays = [tf.ones((batch, *SHAPE[:2], 43)), tf.ones((3, 3, 43, 27))]
         with tf.GradientTape() as tape:
             tape.watch(arrays)
             maps = winograd.conv(*arrays)

@@ -8,6 +8,9 @@
 
 #define EACH(index, count) for (Size index = 0; index < (count); index++)
 #define UNROLLED(index, count) _Pragma("GCC unroll 36") for (int index = 0; index < (count); index++)
+/* The first of each vector's floats among `count` >= LANES. The last vector may overlap the one before it. */
+#define EACH_VECTOR(index, count) \
+    for (Size whole = 0, index; index = whole + LANES < (count) ? whole : (count) - LANES, whole < (count); whole += LANES)
 #define AT(pointer) (*(Vector *)(pointer))
 #define JOIN(name, lanes) name##lanes
 #define EXPANDED(name, lanes) JOIN(name, lanes)
@@ -36,6 +39,8 @@ typedef struct {
     float *at;
     Size height, width, channels;
 } Maps;
+
+static Size whole_chunks(Size channels) { return (channels + CHUNK - 1) / CHUNK * CHUNK; }
 
 /* Between two points of a block (POINTS, BLOCK, channels). The extra line keeps them out of one cache set. */
 static Size point_stride(Size channels) { return BLOCK * channels + LINE; }
@@ -82,12 +87,14 @@ static PyObject *convolve(PyObject *module, PyObject *args) {
     Size first, last, in[] = {-1, -1, -1, -1};
     if (!PyArg_ParseTuple(args, "nnOOO|OO", &first, &last, o, o + 1, o + 2, o + 3, o + 4)) return NULL;
     float *x = take(&arrays, o[0], "x", "f", 0, 4, in), *dy = NULL, *d_u = NULL;
-    Size points[] = {POINTS, -1, in[3], -1};
+    Size points[] = {POINTS, -1, whole_chunks(in[3]), -1};
     float *u = x ? take(&arrays, o[1], "u", "f", 0, 4, points) : NULL;
-    Size out[] = {in[0], in[1], in[2], points[1] * points[3]};
+    Size out[] = {in[0], in[1], in[2], -1};
     float *y = u ? take(&arrays, o[2], "y", "f", 1, 4, out) : NULL;
     if (y && o[4] && (dy = take(&arrays, o[3], "dy", "f", 0, 4, out))) d_u = take(&arrays, o[4], "d_u", "f", 1, 4, points);
-    int done = y && (d_u || !o[4]) && fits(in[3], points[3]) &&
+    int done = y && (d_u || !o[4]) && fits(points[2], points[3]) &&
+               require(in[3] >= CHUNK && out[3] >= CHUNK, "at least 16 channels") &&
+               require(points[1] * points[3] == whole_chunks(out[3]), "a filter for each output") &&
                require(0 <= first && first < last && last <= in[0] * ((in[1] + 3) / 4) * ((in[2] + 3) / 4), "tiles in the maps");
     if (done) {
         Py_BEGIN_ALLOW_THREADS

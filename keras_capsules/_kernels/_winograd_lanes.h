@@ -51,54 +51,55 @@ TARGET static void multiply(Size rows, Size terms, Matrix a, Matrix b, Matrix ou
     if (done < rows) multiply_rows(1, terms, a, b, out, done, adds);
 }
 
-/* ---- Maps ---- */
+/* ---- Maps: a tile's row in a block has `row` floats, at least one for each channel ---- */
 
-INLINE void to_points(const float m[6][6], const int side, Maps maps, Size first, Size tiles, float *zeros, float *block) {
-    const Size stride = point_stride(maps.channels);
+INLINE void to_points(const float m[6][6], const int side, Maps maps, Size first, Size tiles, float *zeros, float *block, Size row) {
+    const Size stride = point_stride(row);
     float *places[POINTS];
     EACH(tile, tiles) {
         locate(maps, first + tile, side, zeros, places);
-        for (Size c = 0; c < maps.channels; c += LANES) {
+        EACH_VECTOR(c, maps.channels) {
             Vector square[POINTS], points[POINTS];
             UNROLLED(n, side * side) square[n] = AT(places[n] + c);
             transform(m, side, 0, square, points);
-            UNROLLED(n, POINTS) AT(block + n * stride + tile * maps.channels + c) = points[n];
+            UNROLLED(n, POINTS) AT(block + n * stride + tile * row + c) = points[n];
         }
     }
 }
 
-TARGET static void from_points(const float *block, Size first, Size tiles, float *waste, Maps maps) {
-    const Size stride = point_stride(maps.channels);
+TARGET static void from_points(const float *block, Size row, Size first, Size tiles, float *waste, Maps maps) {
+    const Size stride = point_stride(row);
     float *places[16];
     EACH(tile, tiles) {
         locate(maps, first + tile, 4, waste, places);
-        for (Size c = 0; c < maps.channels; c += LANES) {
+        EACH_VECTOR(c, maps.channels) {
             Vector points[POINTS], square[16];
-            UNROLLED(n, POINTS) points[n] = AT(block + n * stride + tile * maps.channels + c);
+            UNROLLED(n, POINTS) points[n] = AT(block + n * stride + tile * row + c);
             transform(A, 4, 1, points, square);
             UNROLLED(n, 16) AT(places[n] + c) = square[n];
         }
     }
 }
 
-/* Fills the tiles of y from `first` to before `last`. Given `dy`, it also sets `d_u` to those tiles' gradient of u. */
+/* Fills the tiles of y from `first` to before `last`. Given `dy`, it also sets `d_u` to those tiles' gradient of u.
+ * `u` and `d_u` have whole chunks of channels, and the rows of `d_u` past x's channels are left as they are. */
 TARGET static int convolve_tiles(Maps x, float *u, Maps y, Maps dy, float *d_u, Size first, Size last) {
-    const Size C = x.channels, K = y.channels, in = point_stride(C), out = point_stride(K);
-    char *memory = malloc((POINTS * (in + out) + C + 2 * K) * sizeof(float) + 64);
+    const Size C = x.channels, K = whole_chunks(y.channels), in = point_stride(C), out = point_stride(K);
+    char *memory = calloc(POINTS * (in + out) + C + 2 * K + LINE, sizeof(float));
     if (!memory) return 0;
     float *inputs = (float *)(memory + -(size_t)memory % 64), *outputs = inputs + POINTS * in;
-    float *waste = outputs + POINTS * out, *zeros = memset(waste + K, 0, (C + K) * sizeof(float));
+    float *waste = outputs + POINTS * out, *zeros = waste + K;
     for (Size start = first; start < last; start += BLOCK) {
         const Size tiles = last - start < BLOCK ? last - start : BLOCK;
-        to_points(B_T, 6, x, start, tiles, zeros, inputs);
-        if (d_u) to_points(A, 4, dy, start, tiles, zeros, outputs);
+        to_points(B_T, 6, x, start, tiles, zeros, inputs, C);
+        if (d_u) to_points(A, 4, dy, start, tiles, zeros, outputs, K);
         EACH(n, POINTS) for (Size k = 0; k < K; k += PANEL) {
-            const Size panel = (n * K + k) * C;
+            const Size panel = (n * K + k) * whole_chunks(C);
             const Matrix columns = {outputs + n * out + k, K, 1};
             if (d_u) multiply(C, tiles, (Matrix){inputs + n * in, 1, C}, columns, (Matrix){d_u + panel, PANEL, 1}, start > first);
             multiply(tiles, C, (Matrix){inputs + n * in, C, 1}, (Matrix){u + panel, PANEL, 1}, columns, 0);
         }
-        from_points(outputs, start, tiles, waste, y);
+        from_points(outputs, K, start, tiles, waste, y);
     }
     free(memory);
     return 1;

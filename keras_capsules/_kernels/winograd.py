@@ -39,7 +39,7 @@ def _tiles(grid: Sequence[int]) -> int:
 def pays(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, batch_size: int) -> bool:
     """Whether this convolution is being trained, has the kernel's form, and is quicker with it."""
     grid, window, channels = maps.shape[1:-1], tuple(kernel.shape[:-2]), kernel.shape[-2:]
-    if window != (3, 3) or max(strides) > 1 or padding != "same" or None in grid or any(n % CHUNK for n in channels):
+    if window != (3, 3) or max(strides) > 1 or padding != "same" or None in grid or min(channels) < CHUNK:
         return False
     tiles, taps = batch_size * _tiles(grid), batch_size * math.prod(grid) * 9
     if tiles < LEAST_TILES or taps < 2 * POINTS * tiles or taps * math.prod(channels) < LEAST_PRODUCTS:
@@ -59,10 +59,14 @@ def _transform(w: Array, u: Array, back: bool) -> None:
 
 def _convolve(x: Array, w: Array, dy: Array | None = None, *, empty: sweeps.Empty) -> list[Array]:
     """The result; and given its gradient `dy`, that of `w`."""
-    panel = math.gcd(2 * lanes(), w.shape[3])  # two vectors of filters
-    y, points = empty((*x.shape[:3], w.shape[3])), (POINTS, w.shape[3] // panel, w.shape[2], panel)
+    channels, filters = w.shape[2:]
+    y = empty((*x.shape[:3], filters))
     if not len(x):
         return [y] if dy is None else [y, np.zeros_like(w)]
+    if channels % CHUNK or filters % CHUNK:
+        w = np.pad(w, [(0, 0), (0, 0), (0, -channels % CHUNK), (0, -filters % CHUNK)])
+    panel = math.gcd(2 * lanes(), w.shape[3])  # two vectors of filters
+    points = POINTS, w.shape[3] // panel, w.shape[2], panel
     tiles, u, convolve = len(x) * _tiles(x.shape[1:3]), empty((1, *points)), extensions.load("_winograd").convolve
     shares = min(hardware.threads(), tiles)
     _transform(w, u, back=False)
@@ -70,9 +74,10 @@ def _convolve(x: Array, w: Array, dy: Array | None = None, *, empty: sweeps.Empt
         _in_shares(lambda _, *span: convolve(*span, x, u[0], y), tiles, shares)
         return [y]
     d_u, d_w = empty((shares, *points)), empty(w.shape)
+    d_u[..., channels:, :] = 0
     _in_shares(lambda share, *span: convolve(*span, x, u[0], y, dy, d_u[share]), tiles, shares)
     _transform(d_w, d_u, back=True)
-    return [y, d_w]
+    return [y, np.ascontiguousarray(d_w[..., :channels, :filters])]
 
 
 def _adjoint(kernel: Tensor) -> Tensor:

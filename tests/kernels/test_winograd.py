@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.skipif(not hardware.on_cpu(), reason="concerns CPUs"),
     pytest.mark.skipif(not winograd.runs(), reason="concerns x86 CPUs with AVX2, and needs the kernel"),
 ]
-sides, channels = st.integers(1, 10), st.sampled_from([16, 32, 48])
+sides, channels = st.integers(1, 10), st.sampled_from([16, 32, 48]) | st.integers(16, 50)
 
 
 def direct(maps, kernel):
@@ -27,18 +27,20 @@ def direct(maps, kernel):
 
 @given(seeds, st.integers(1, 5), sides, sides, channels, channels)
 @example(0, 7, 19, 21, 32, 16)  # several blocks for each thread, and a short last one
+@example(0, 2, 5, 6, 27, 43)  # the last vector of channels overlaps, in and out
 def test_it_has_the_direct_values_and_gradients(seed, batch, height, width, inputs, filters):
     assert_same(winograd.conv, direct, normal(seed, (batch, height, width, inputs), (3, 3, inputs, filters)), 1e-4)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 4])
 @pytest.mark.parametrize("lanes", [8, 16])
-def test_any_number_of_threads_and_lanes(lanes, threads, monkeypatch):
+@pytest.mark.parametrize(("inputs", "filters"), [(32, 64), (19, 57)])
+def test_any_number_of_threads_and_lanes(inputs, filters, lanes, threads, monkeypatch):
     if lanes > sweeps.lanes():
         pytest.skip("concerns x86 CPUs with AVX-512")
     monkeypatch.setattr(winograd, "lanes", lambda: lanes)
     monkeypatch.setattr(hardware, "threads", lambda: threads)
-    assert_same(winograd.conv, direct, normal(0, (5, 9, 14, 32), (3, 3, 32, 64)), 1e-4)
+    assert_same(winograd.conv, direct, normal(0, (5, 9, 14, inputs), (3, 3, inputs, filters)), 1e-4)
 
 
 def test_an_empty_batch_has_no_gradient():
@@ -54,6 +56,9 @@ def test_the_kernel_checks_its_arrays():
         ((0, 1, x, u, x), "overlaps"),
         ((0, 1, x, u[1:], y), "shape"),
         ((0, 1, x, u.reshape(36, 2, 16, 8), y), "panels"),
+        ((0, 1, x[..., :15].copy(), u, y), "at least 16 channels"),
+        ((0, 1, x, u, y[..., :15].copy()), "at least 16 channels"),
+        ((0, 1, x, u, np.zeros((1, 4, 4, 17), "float32")), "a filter for each"),
     ):
         with pytest.raises(ValueError, match=message):
             convolve(*arguments)
@@ -87,7 +92,7 @@ def test_a_step_equals_the_plain_one_and_only_plain_3x3_layers_take_the_kernel(t
     plain.train_on_batch(x, y)
     for got, expected in zip(quick.get_weights(), plain.get_weights(), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-4)
-    assert set(taken) == {(3, 3, 16, 32), (3, 3, 16, 48)}
+    assert set(taken) == {(3, 3, 16, 24), (3, 3, 16, 32), (3, 3, 16, 48)}
 
 
 def test_small_batches_and_predictions_keep_to_stock_ops(taken):
