@@ -42,7 +42,8 @@ def pays(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, bat
     if window != (3, 3) or max(strides) > 1 or padding != "same" or None in grid or min(channels) < CHUNK:
         return False
     tiles, taps = batch_size * _tiles(grid), batch_size * math.prod(grid) * 9
-    if tiles < LEAST_TILES or taps < 2 * POINTS * tiles or taps * math.prod(channels) < LEAST_PRODUCTS:
+    waste = max((n + -n % CHUNK) / n for n in channels)  # zeros fill the last chunk of filters, forward and backward
+    if tiles < LEAST_TILES or taps < 2 * POINTS * tiles * waste or taps * math.prod(channels) < LEAST_PRODUCTS:
         return False
     return keras.backend.standardize_dtype(maps.dtype) == "float32" and suits_cpu() and host.is_possible(maps, None)
 

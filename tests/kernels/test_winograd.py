@@ -95,6 +95,18 @@ def test_a_step_equals_the_plain_one_and_only_plain_3x3_layers_take_the_kernel(t
     assert set(taken) == {(3, 3, 16, 24), (3, 3, 16, 32), (3, 3, 16, 48)}
 
 
+@pytest.mark.parametrize(
+    ("side", "inputs", "filters", "pays"),
+    [(32, 54, 117, True), (9, 64, 64, True), (9, 64, 65, False), (9, 65, 64, False), (32, 15, 64, False)],
+)
+def test_it_is_chosen_where_half_the_products_are_saved(side, inputs, filters, pays, taken):
+    import tensorflow as tf
+
+    maps, kernel = ops.zeros((1, side, side, inputs)), ops.zeros((3, 3, inputs, filters))
+    with tf.GradientTape():
+        assert winograd.pays(maps, kernel, (1, 1), "same", 10_000) == pays
+
+
 def test_small_batches_and_predictions_keep_to_stock_ops(taken):
     model, x = small_model(), normal(0, (4, 8, 8, 16))[0]
     with fast_layers.in_place(model, 4):
