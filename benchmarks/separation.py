@@ -25,7 +25,7 @@ RECIPE = "capsnext_multimnist"
 STRIP = Path(__file__).parent.parent / "docs" / "separation.png"
 SHOWN, ZOOM = 12, 2
 OF_CAPSULES = ("keep_poses", "reconstruction_weight", "loss")
-CNN = {"model": "cnn", "width": 0.45} | dict.fromkeys(OF_CAPSULES)  # as large as CapsNeXt without its decoder
+CNN = {"model": "cnn", "width": 0.4375} | dict.fromkeys(OF_CAPSULES)  # about as large as CapsNeXt without its decoder
 ROWS: dict[str, dict[str, Any]] = {"capsnext": {}, "uniform": {"routing": "uniform"}, "cnn": CNN}
 HEADER = ["model", "seed", "parameters", "validation_%", "both_right_%", "95%_interval", "squared_error", "of_halving"]
 
