@@ -28,8 +28,11 @@ def _accelerators() -> list[str]:
         return [f"GPU ({detail.get('device_name', 'unnamed')})" for detail in details]
     if keras.backend.backend() == "torch":
         return [] if hardware.on_cpu() else ["GPU"]
-    kinds = (device.split(":")[0].upper() for device in keras.distribution.list_devices())
-    return [kind for kind in kinds if kind != "CPU"]
+    if hardware.on_cpu():
+        return []
+    import jax
+
+    return [f"{device.platform.upper()} ({device.device_kind})" for device in jax.devices()]
 
 
 def _summary(names: list[str]) -> str:

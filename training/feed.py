@@ -75,8 +75,9 @@ class Batches(keras.utils.PyDataset):
         for transform in self._last:
             batch = transform(batch, self._recipe, random)
         inputs = batch.inputs if self._as_bytes else batch.inputs.astype("float32", copy=False)
+        labels = batch.labels.astype("int32") if batch.labels.dtype == np.int64 else batch.labels  # or JAX warns
         process, processes = self._share
-        return tuple(np.split(x, processes)[process] for x in (inputs, batch.labels, batch.weights) if x is not None)
+        return tuple(np.split(x, processes)[process] for x in (inputs, labels, batch.weights) if x is not None)
 
 
 def _sample_weights(labels: np.ndarray, class_weight: Any) -> np.ndarray | None:

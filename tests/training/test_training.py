@@ -136,6 +136,7 @@ def test_balanced_weights_and_the_monitored_metric():
     labels = np.array([0] * 19 + [1])
     split = kc.data.Split(X[:20], labels)
     _, y, weights = Batches(split, Recipe(batch_size=20, class_weight="balanced"), 0, range(1), (0, 1))[0]
+    assert y.dtype == np.int32  # JAX warns of int64
     assert weights[y == 0].sum() == pytest.approx(10) and weights[y == 1].sum() == pytest.approx(10)
     run = hard_train(small_model(), X, Y, epochs=3, class_weight="balanced", monitor="loss", verbose=False)
     assert run.metrics["val_loss"] == pytest.approx(min(row["val_loss"] for row in run.history))
