@@ -5,6 +5,7 @@ import shutil
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, class_folders, numpy
 
@@ -57,3 +58,27 @@ def test_a_run_in_format_1_goes_on_although_its_files_are_now_cropped_to_other_p
         kc.training.train(epochs=2, **options)
     record.write_text(json.dumps({"format": 1, "identity": stored["identity"]}))
     assert len(kc.training.train(epochs=2, **options).history) == 2
+
+
+@pytest.mark.parametrize("name", ["capsule_head", "rocket_capsnet"])
+def test_a_run_on_frozen_features_goes_on(name, tmp_path):
+    run = shutil.copytree(STORED / "format-2" / f"{name}_run", tmp_path / "run")
+    before, x = json.loads((run / "metrics.json").read_text()), np.load(run / "set.npz")["x"]
+    scores = [row["score"] for row in kc.predict(run, x)]
+    again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
+    assert again.model.spec.architecture == name
+    for key in ("best_epoch", "val_count", "val_accuracy", "val_loss"):
+        assert again.metrics[key] == pytest.approx(before[key], abs=1e-4)
+    assert [row["score"] for row in kc.predict(run, x)] == pytest.approx(scores, abs=1e-5)
+    assert len(kc.training.train(run / "recipe.toml", out_dir=run, epochs=3, verbose=False).history) == 3
+
+
+@pytest.mark.parametrize("folds_begun", [1, 2])
+def test_a_comparison_keeps_its_folds(folds_begun, undrawn, tmp_path):
+    root = shutil.copytree(STORED / "format-2" / "comparison", tmp_path / "comparison")
+    before = pd.read_csv(root / "predictions.csv")
+    if folds_begun == 1:
+        shutil.rmtree(root / "cnn_width=0_02" / "fold-2-of-2")
+    kc.training.compare(["cnn:width=0.02"], data=root / "set.npz", epochs=1, out_dir=root, verbose=False)
+    columns = ["fold", "input", "label"] + ["predicted"] * (folds_begun == 2)
+    assert pd.read_csv(root / "predictions.csv")[columns].equals(before[columns])
