@@ -120,7 +120,12 @@ def _bmp(content: Tensor) -> Tensor:
     top_down = height >= 2**31
     height = tf.where(top_down, 2**32 - height, height)
     plain = (header >= 40) & tf.equal(compression, 0) & tf.reduce_any(tf.equal(bits, [1, 4, 8, 24, 32]))
-    content = _requiring(plain, "Only uncompressed BMP files of 1, 4, 8, 24 or 32 bits are read.", content)
+    # Bit fields say which of a pixel's four bytes is red, green, blue and alpha.
+    masks = tf.equal(tf.reshape(_bytes(content, 54, 16), (4, 4)), 255)
+    has_fields = tf.equal(compression, 3) & tf.equal(bits, 32) & tf.reduce_all(tf.reduce_any(masks[:3], axis=1))
+    has_alpha = has_fields & (header >= 56) & tf.reduce_any(masks[3])
+    places = tf.where(has_fields, tf.argmax(masks, axis=1), tf.constant([2, 1, 0, 0], tf.int64))
+    content = _requiring(plain | has_fields, "Only uncompressed BMP files of 1, 4, 8, 24 or 32 bits are read.", content)
     data = tf.io.decode_raw(_limited(content, width, height), tf.uint8)
     stride = (width * bits + 31) // 32 * 4
     whole = tf.size(data, tf.int64) >= start + stride * height
@@ -129,15 +134,18 @@ def _bmp(content: Tensor) -> Tensor:
     )
 
     def direct() -> Tensor:
-        return tf.reshape(rows[:, : width * (bits // 8)], (height, width, -1))[..., :3]
+        pixels = tf.reshape(rows[:, : width * (bits // 8)], (height, width, -1))
+        values = tf.cast(tf.gather(pixels, places, axis=2), tf.float32)
+        colours = values[..., :3]
+        return tf.cond(has_alpha, lambda: tf.round(_opaque(colours, values[..., 3:] / 255)), lambda: colours)
 
     def from_palette() -> Tensor:
         shifts = tf.cast(tf.range(8 - bits, -1, -bits), tf.uint8)
         indices = tf.bitwise.right_shift(rows[..., None], shifts) & tf.cast(2**bits - 1, tf.uint8)
-        palette = tf.cast(tf.reshape(_bytes(content, 14 + header, 1024), (256, 4))[:, :3], tf.uint8)
+        palette = tf.cast(tf.reshape(_bytes(content, 14 + header, 1024), (256, 4))[:, 2::-1], tf.float32)
         return tf.gather(palette, tf.cast(tf.reshape(indices, (height, -1))[:, :width], tf.int32))
 
-    image = tf.reverse(tf.cond(bits > 8, direct, from_palette), [2])
+    image = tf.cond(bits > 8, direct, from_palette)
     return tf.cond(top_down, lambda: image, lambda: tf.reverse(image, [0]))
 
 

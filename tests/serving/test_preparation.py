@@ -60,6 +60,7 @@ def test_every_form_is_decoded_as_pillow_decodes_it(shape, levels):
     read = file_reader(preprocessor)
     files = {
         "soft.png": encoded(Image.fromarray(random.integers(0, 256, (24, 24, 4), "uint8")), "PNG"),
+        "soft.bmp": encoded(Image.fromarray(random.integers(0, 256, (24, 24, 4), "uint8")), "BMP"),
         "white-ink.png": imagecodecs.png_encode(np.dstack([np.full_like(SEVEN, 255), SEVEN])),
         **{f"deep-{n}.png": imagecodecs.png_encode(random.integers(0, 4096, (9, 9, n), "uint16")) for n in range(1, 5)},
     }
