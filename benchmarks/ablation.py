@@ -12,14 +12,21 @@ from typing import Any
 
 import keras
 from keras import layers
-from recording import percent, record
+from recording import PLAIN, percent, record
 
 import keras_capsules as kc
 from keras_capsules._utils.types import Tensor
 from keras_capsules.models import capsnext
 from keras_capsules.models.parts import class_capsules
 
-BUDGET = {"shots": 1280, "epochs": 4, "batch_size": 128, "muon": True, "learning_rate": 0.006, "weight_decay": 0.05}
+BUDGET = PLAIN | {
+    "shots": 1280,
+    "epochs": 4,
+    "batch_size": 128,
+    "muon": True,
+    "learning_rate": 0.006,
+    "weight_decay": 0.05,
+}
 BUDGET |= {"flip": "horizontal", "validation_fraction": 0.05, "mixed_precision": True, "verbose": False}
 
 

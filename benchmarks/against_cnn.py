@@ -14,7 +14,7 @@ from typing import Any
 import keras
 import numpy as np
 from paper_tables import CHARACTERS, FASHION, character_budget, first_images
-from recording import percent, record
+from recording import PLAIN, percent, record
 from sklearn.datasets import load_digits
 
 import keras_capsules as kc
@@ -57,7 +57,7 @@ def main(folder: Path, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     rows = []
     for name, budget in budgets(folder, work):
-        out, budget = work / name, budget | {"mixed_precision": True, "muon": False}
+        out, budget = work / name, PLAIN | budget | {"mixed_precision": True, "muon": False}
         cnn = best_smoothing(out, budget)
         smoothing = cnn.removeprefix("cnn-")
         models = {"capsnext": "capsnext", cnn: f"cnn:label_smoothing={smoothing}"}

@@ -9,7 +9,7 @@ import math
 import sys
 from pathlib import Path
 
-from recording import percent, record
+from recording import PLAIN, percent, record
 from timing import step_ratios
 
 from keras_capsules.training import compare
@@ -17,7 +17,8 @@ from keras_capsules.training import compare
 # For each set: the CNN's width, and RotCapsNet's epochs by the number of images a class.
 SETS = {"mnist": (0.1, {10: 60, 100: 16, None: 1}), "cmaterdb-basic": (0.125, {10: 24, 50: 8, None: 3})}
 CNN_STEPS = 3.3  # in the time of one of RotCapsNet's
-BUDGET = {"protocol": "rotation", "seeds": 1, "validation_fraction": 0, "batch_size": 32, "image_size": 28}
+BUDGET = PLAIN | {"monitor": "none"}
+BUDGET |= {"protocol": "rotation", "seeds": 1, "validation_fraction": 0, "batch_size": 32, "image_size": 28}
 BUDGET |= {"muon": True, "learning_rate": 0.005, "weight_decay": 0.05, "shift": 0.05, "zoom": 0.1}
 
 rows, runs = [], []

@@ -1,4 +1,4 @@
-"""How many inputs of public data sets are tied as copies, and how the time to find them grows.
+"""How many inputs of public data sets are duplicates or relatives, and how the time to find them grows.
 
 python benchmarks/copies.py SOURCE...
 """
@@ -11,28 +11,31 @@ import numpy as np
 from recording import record
 
 import keras_capsules as kc
-from keras_capsules.data import copies
+from keras_capsules.data.splits import ties
 
 
-def families(parts: list[kc.data.Split]) -> tuple[np.ndarray, float]:
-    """Each input's family, and the processor's seconds."""
-    parts = [kc.data.Split(part.stored_inputs(np.arange(len(part))), part.labels) for part in parts]
+def found(splits: dict[str, kc.data.Split]) -> tuple[np.ndarray, float]:
+    """Each input's ties, and the processor's seconds."""
     start = time.process_time()
-    numbers = copies.families(sum(map(len, parts)), copies.pairs_of_copies(parts))
-    return numbers, time.process_time() - start
+    return np.concatenate([split.ties for split in ties.tied(splits).values()]), time.process_time() - start
+
+
+def share_tied(keys: np.ndarray) -> str:
+    _, family, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return f"{100 * np.mean(sizes[family] > 1):.2f}"
 
 
 def row(source: str) -> dict[str, object]:
-    data = kc.data.load(source)
-    parts = list(data.splits.values())
-    _, few = families([part.take(slice(None, None, 10)) for part in parts])
-    family, seconds = families(parts)
-    trained = len(parts[0])
+    splits = kc.data.load(source).splits
+    tied, seconds = found(splits)
+    _, few = found({name: split.take(slice(None, None, 10)) for name, split in splits.items()})
+    trained, others = np.split(tied["bound"], [len(splits["train"])])
     return {
         "data": Path(source).stem,
-        "inputs": f"{len(family):,}",
-        "tied %": f"{100 * np.mean(np.bincount(family)[family] > 1):.2f}",
-        "lost %": f"{100 * np.isin(family[:trained], family[trained:]).mean():.2f}" if len(parts) > 1 else "",
+        "inputs": f"{len(tied):,}",
+        "duplicates %": share_tied(tied["duplicates"]),
+        "in a group %": share_tied(tied["unit"]),
+        "lost %": f"{100 * np.isin(trained, others).mean():.2f}" if len(others) else "",
         "seconds for a tenth": f"{few:.2f}",
         "seconds": f"{seconds:.1f}",
     }

@@ -15,7 +15,7 @@ import tensorflow as tf
 from recording import record, recorded
 
 import keras_capsules as kc
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 
 SIDE, DIGIT, PIECE, PIECES, DELETED = 60, 28, 8, 6, 0.2
 TRAINED = 12_000

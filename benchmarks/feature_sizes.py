@@ -32,6 +32,6 @@ for seed, title in missing[: arguments.runs]:
     data = kc.data.load(arguments.data / f"{name}.npz", image_size=settings.get("image_size"))
     data.train, data.test = data.train.take(slice(4000)), data.test.take(slice(0, None, len(data.test) // 100))
     budget = {key: value for key, value in settings.items() if key != "image_size"}
-    run = kc.training.train(data=data, model="feature_capsnet", seed=seed, **budget)
+    run = kc.training.train(data=data, model="feature_capsnet", seed=seed, monitor="accuracy", **budget)
     table[title][seed] = f"{100 * run.metrics['val_accuracy']:.1f}"
     record("feature_sizes", ["data", *(f"seed_{n}" for n in range(SEEDS))], [[t, *cells] for t, cells in table.items()])

@@ -25,7 +25,7 @@ def main(folder: Path, work: Path) -> None:
         anew = {"model": "capsnext", "width": manifest()[start]["recipe"]["width"], "image_size": 32, "muon": False}
         ways = [anew, {"from_model": start}, {"from_model": start, "freeze": True}]
         runs = [
-            kc.training.train(data=folder / name, out_dir=work / name / str(index), **budget, **way)
+            kc.training.train(data=folder / name, out_dir=work / name / str(index), monitor="accuracy", **budget, **way)
             for index, way in enumerate(ways)
         ]
         rows.append([Path(name).stem, f"`{start}`", *(f"{100 * run.metrics['test_accuracy']:.1f}" for run in runs)])

@@ -11,7 +11,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from recording import percent, record, recorded
+from recording import PLAIN, percent, record, recorded
 from timing import step_ratios
 
 from keras_capsules.models.table import ARCHITECTURES
@@ -22,7 +22,7 @@ BODY, BASELINE = "capsnext", "cnn"
 OWN = {"matrix_capsnet": ":routings=2"}
 ROWS = [f"{BODY}:routing={name}" for name in ALGORITHMS if name != "dynamic"]
 ROWS = [BODY, *ROWS, *(name for name in ARCHITECTURES if name != BODY)]
-BUDGET = {"batch_size": 32, "validation_fraction": 0.01, "shots": 500, "shift": 0.0}
+BUDGET = PLAIN | {"batch_size": 32, "validation_fraction": 0.01, "shots": 500, "shift": 0.0}
 PROTOCOLS = {  # each shows a model 20,000 images, but few_shot 10,000
     "affine": BUDGET | {"epochs": 4},
     "overlap": BUDGET | {"epochs": 1},

@@ -15,7 +15,7 @@ from recording import record
 from sklearn.metrics import roc_auc_score
 
 import keras_capsules as kc
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 from keras_capsules.inference import answers
 from keras_capsules.inference.calibration import KNOWN_SHARE
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from recording import record, recorded
+from recording import PLAIN, record, recorded
 
 import keras_capsules as kc
 from keras_capsules.training import compare
@@ -38,7 +38,7 @@ def first_images(source: Path, part: Path) -> Path:
 
 def character_budget(source: Path) -> dict[str, Any]:
     epochs, batch_size, _ = CHARACTERS[source.stem]
-    return {"data": source, "epochs": epochs, "batch_size": batch_size, "image_size": 28, "shift": 0.07}
+    return PLAIN | {"data": source, "epochs": epochs, "batch_size": batch_size, "image_size": 28, "shift": 0.07}
 
 
 def feature_capsules(source: Path, out: Path, seeds: int, missing: bool) -> Rows:
@@ -60,7 +60,7 @@ def feature_capsules(source: Path, out: Path, seeds: int, missing: bool) -> Rows
 
 
 def deep_capsules(source: Path, out: Path, seeds: int) -> Rows:
-    budget = FASHION | {"data": first_images(source, out.with_suffix(".npz"))}
+    budget = PLAIN | FASHION | {"data": first_images(source, out.with_suffix(".npz"))}
     budget["ensemble_softmax"] = True  # single models ignore it, but must share it to take over a member's folder
 
     seven = {"DL-CapsNet, ensemble of 7": "dl_capsnet:ensemble=7"}

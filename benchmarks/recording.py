@@ -8,6 +8,9 @@ from typing import Any
 from keras_capsules._utils.files import write_csv
 
 RESULTS = Path(__file__).with_name("results")
+# The comparisons of architectures keep the best epoch, and have no regularization but what each names.
+PLAIN = {"monitor": "accuracy", "weight_decay": 0, "shift": 0.05, "rotation": 0, "zoom": 0, "shear": 0}
+PLAIN |= {"flip": "none", "colour": 0}
 
 
 def record(name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

@@ -14,7 +14,7 @@ from recording import record
 import keras_capsules as kc
 
 COMMON = {"model": "capsnext", "batch_size": 64, "muon": True, "learning_rate": 0.006, "shift": 0.1}
-COMMON |= {"flip": "horizontal", "mixed_precision": True, "verbose": False}
+COMMON |= {"flip": "horizontal", "mixed_precision": True, "monitor": "accuracy", "verbose": False}
 COMMON["validation_fraction"] = 0.04  # the teacher's
 BUDGETS = {
     "short_run": {"shots": 200, "epochs": 20, "weight_decay": 0.1},

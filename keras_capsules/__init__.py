@@ -6,7 +6,7 @@ import lazy_loader
 
 from keras_capsules._cli import startup as _startup
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 if not Path(__file__).with_name("models").is_dir():
     # A clone without symlinks, as on Windows: models, training and saved_models lie beside this folder.

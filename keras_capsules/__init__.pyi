@@ -13,8 +13,8 @@ from .inference.calibration import calibrate as calibrate
 from .inference.predicting import predict as predict
 from .models.pretrained import list_pretrained as list_pretrained
 from .models.pretrained import load_pretrained as load_pretrained
+from .seen import SeenInputs as SeenInputs
 from .spec import ModelSpec as ModelSpec
-from .spec import SeenInputs as SeenInputs
 from .spec import spec_of as spec_of
 
 __version__: str

@@ -1,24 +1,23 @@
 """All that a model is beside its graph and its weights."""
 
-import base64
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 import keras
-import numpy as np
 
 from keras_capsules._utils import checks
 from keras_capsules._utils.nesting import walk
 from keras_capsules.layers import ClassScores, FeatureScores, Length
 from keras_capsules.layers.equivariant import RotConv
+from keras_capsules.seen import SeenInputs
 
 InputKind = Literal["vector", "signal", "image", "volume"]
 LabelKind = Literal["single", "multi"]
 Fit = Literal["stretch", "pad"]
-ScoreKind = Literal["lengths", "probabilities", "other"]
+ScoreKind = Literal["lengths", "probabilities", "logits", "other"]
 _INPUT_KINDS: dict[int, InputKind] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
 
 
@@ -121,41 +120,7 @@ class Calibration(TypedDict):
     log_slope: float
     offset: float | None  # added to each logit of a multi-label model
     ood_statistics: dict[str, list[float]]  # the mean and standard deviation of each out-of-distribution signal
-    threshold: float  # the highest out-of-distribution score of a known input
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class SeenInputs:
-    """The sorted 8-byte digests of the inputs that made a model, by their split. Each is in one split."""
-
-    train: bytes = b""
-    validation: bytes = b""
-    test: bytes = b""
-
-    @classmethod
-    def of(cls, **digests: np.ndarray) -> "SeenInputs":
-        """An input of several splits counts in the first, which has had the most influence on the model."""
-        splits, earlier = {}, np.zeros(0, "<u8")
-        for field in dataclasses.fields(cls):
-            new = np.setdiff1d(np.asarray(digests.get(field.name, ()), "<u8"), earlier)
-            splits[field.name], earlier = new.tobytes(), np.concatenate([earlier, new])
-        return cls(**splits)
-
-    @classmethod
-    def union(cls, records: Iterable["SeenInputs"]) -> "SeenInputs":
-        splits = [vars(record) for record in records]
-        joined = {field.name: b"".join(each[field.name] for each in splits) for field in dataclasses.fields(cls)}
-        return cls.of(**{split: np.frombuffer(content, "<u8") for split, content in joined.items()})
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
-
-    def __repr__(self) -> str:
-        return f"SeenInputs({', '.join(f'{len(content) // 8} {split}' for split, content in vars(self).items())})"
-
-    def contains(self, split: str, digests: np.ndarray) -> np.ndarray:
-        """For each digest, whether its input was in that split."""
-        return np.isin(digests, np.frombuffer(vars(self)[split], "<u8"))
+    threshold: float | None  # the highest out-of-distribution score of a known input; None if too few inputs tell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,9 +135,9 @@ class ModelSpec:
         preprocessing: How a picture becomes an input.
         class_names: A name for each class, or None.
         label_kind: `"multi"` if an input can belong to several classes, else `"single"`.
-        score_kind: `"lengths"` of class capsules, `"probabilities"` or `"other"`.
+        score_kind: `"lengths"` of class capsules, `"probabilities"`, the `"logits"` of a linear layer, or `"other"`.
         calibration: What `keras_capsules.calibrate` found, or None.
-        seen: The digests of the inputs of its run, and of the models that it learned from.
+        seen: What it recognizes the inputs of its run by, and those of the models that it learned from.
         equivariant: Whether its maps turn with the image, as a `RotCapsNet`'s do. Its pictures are never stretched.
     """
 
@@ -227,12 +192,12 @@ class ModelSpec:
             "class_names": self.class_names and list(self.class_names),
             "label_kind": self.label_kind,
             "calibration": self.calibration,
-            "seen": {split: base64.b64encode(content).decode() for split, content in vars(self.seen).items()},
+            "seen": self.seen.get_config(),
         }
 
     def with_config(self, config: Mapping[str, Any]) -> "ModelSpec":
         """A copy with the fields that `get_config` returned."""
-        seen = SeenInputs(**{split: base64.b64decode(text) for split, text in config["seen"].items()})
+        seen = SeenInputs.from_config(config["seen"])
         typed = {"preprocessing": Preprocessing.from_dict(config["preprocessing"]), "seen": seen}
         return self.replace(**{**config, **typed})
 
@@ -248,7 +213,7 @@ def _score_kind(layers: Sequence[keras.Layer]) -> ScoreKind:
             if layer.activation in (keras.activations.softmax, keras.activations.sigmoid):
                 return "probabilities"
             if isinstance(layer, keras.layers.Dense):
-                break
+                return "logits" if layer is layers[-1] and layer.activation is keras.activations.linear else "other"
     return "other"
 
 

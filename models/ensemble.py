@@ -7,7 +7,8 @@ import keras
 
 from keras_capsules.models.capsule_model import NESTING_WARNING, CapsuleModel
 from keras_capsules.models.copying import copy_model
-from keras_capsules.spec import SeenInputs, spec_of
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import spec_of
 
 _SHARED = ("input_shape", "num_classes", "class_names", "value_range", "preprocessing", "label_kind")
 

@@ -12,7 +12,7 @@ LEVELS = [
     ("_utils", "saved_models"),
     ("_kernels",),
     ("routing",),
-    ("layers", "losses", "spec"),
+    ("layers", "losses", "seen", "spec"),
     ("preprocessing",),
     ("models", "data", "compat"),
     ("inference",),

@@ -30,6 +30,7 @@ def test_a_run_folder_and_its_recipe_go_on(folder, tmp_path):
     before = json.loads((run / "metrics.json").read_text())
     again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
     assert again.metrics["epochs"] == before.pop("epochs")
+    del before["val_auc"]  # earlier releases ranked capsule lengths
     assert {key: again.metrics[key] for key in before} == pytest.approx(before, abs=1e-5)
     longer = kc.training.train(out_dir=run, epochs=(1, 2), verbose=False)
     assert longer.history[:2] == again.history and len(longer.history) == 3
@@ -45,6 +46,16 @@ def test_a_stored_model_knows_its_inputs_and_its_calibration():
     run = STORED / "format-2" / "run"
     result = kc.evaluate(run, run / "set.npz")
     assert (result["count"], result["left_out"], result["trust"]["calibrated"]) == (2, 6, True)
+
+
+def test_a_stored_model_knows_its_groups_and_its_resized_images():
+    run = STORED / "format-3" / "run"
+    result = kc.evaluate(run, run / "set.npz")
+    assert (result["count"], result["groups"], result["left_out"]) == (4, 2, 12)
+    x, y = (np.load(run / "set.npz")[key] for key in "xy")
+    larger = x[pd.read_csv(run / "splits.csv")["split"] == "train"].repeat(2, 1).repeat(2, 2)
+    with pytest.raises(ValueError, match="training inputs"):
+        kc.evaluate(run, (larger, y[:12]), image_size=17)
 
 
 def test_a_run_in_format_1_goes_on_although_its_files_are_now_cropped_to_other_pixels(tmp_path):

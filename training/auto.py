@@ -15,6 +15,7 @@ from keras_capsules.models import hub
 from keras_capsules.models.backbones import KERAS_HUB
 from keras_capsules.models.pretrained import load_pretrained
 from keras_capsules.models.table import ARCHITECTURES, HEAD, ROCKET, ROWS
+from keras_capsules.seen import SPLITS
 from keras_capsules.spec import spec_of
 from keras_capsules.training import auto_signals
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, AUTO, Recipe
@@ -51,7 +52,7 @@ def body_size(overview: Overview) -> dict[str, Any]:
 
 def _head(recipe: Recipe, count: int = 0) -> dict[str, Any]:
     """For a capsule head. `count` is the number of training images, if the body is the default one."""
-    settings: dict[str, Any] = {"shift": 0.0, "monitor": "loss"}
+    settings: dict[str, Any] = {"shift": 0.0}
     if recipe.freeze is not None or recipe.train_blocks:
         return settings
     if count and recipe.train_blocks is None and (count >= MANY or not hardware.on_cpu()):
@@ -65,14 +66,22 @@ def _trained_part(recipe: Recipe, settings: dict[str, Any]) -> str:
     return "frozen" if recipe.freeze or settings.get("freeze") else "which trains too"
 
 
-def _from_nothing(model: str, overview: Overview, why: str) -> Choice:
-    kind = _CHARACTERS if overview.shows_strokes else _PHOTOS if overview.has_colour else {}
-    return Choice({"model": model} | _CONVOLUTIONS | kind, f"{model}, trained from nothing, {why}")
+def from_scratch(recipe: Recipe, overview: Overview) -> dict[str, Any]:
+    """The settings that suit a convolutional network without pretraining."""
+    if overview.input_shape is not None and overview.kind != "vector":
+        return auto_signals.for_convolutions(recipe, overview)
+    if recipe.protocol in ("affine", "rotation"):  # they test changes that the model has not trained on
+        return dict(_CONVOLUTIONS)
+    return _CONVOLUTIONS | (_CHARACTERS if overview.shows_strokes else _PHOTOS if overview.has_colour else {})
+
+
+def _from_nothing(model: str, recipe: Recipe, overview: Overview, why: str) -> Choice:
+    return Choice({"model": model} | from_scratch(recipe, overview), f"{model}, trained from scratch, {why}")
 
 
 def _has_not_seen(overview: Overview) -> bool:
     seen = spec_of(load_pretrained(PACKAGED)).seen
-    return bool(seen) and not any(seen.contains(split, overview.digests).any() for split in vars(seen))
+    return bool(seen) and not any(seen.contains(split, overview.digests).any() for split in SPLITS)
 
 
 def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice:
@@ -81,12 +90,12 @@ def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice
     shaping = [name for name in ARCHITECTURE_SETTINGS if name in given]
     if not set(shaping) <= set(ROWS[HEAD].settings):
         fitting = (name for name in ("capsnext", *ARCHITECTURES) if set(shaping) <= set(ROWS[name].settings))
-        return _from_nothing(next(fitting, "capsnext"), overview, f"as {' and '.join(shaping)} is set")
+        return _from_nothing(next(fitting, "capsnext"), recipe, overview, f"as {' and '.join(shaping)} is set")
     if recipe.protocol not in ("none", "few_shot") or recipe.teacher is not None:
-        return _from_nothing("capsnext", overview, "as a protocol or a teacher is set")
+        return _from_nothing("capsnext", recipe, overview, "as a protocol or a teacher is set")
     if overview.size is None or overview.shows_strokes or recipe.prepare in ("character", "object"):
         return _from_nothing(
-            "capsnext", overview, "for characters or drawings" if overview.size else "for these inputs"
+            "capsnext", recipe, overview, "for characters or drawings" if overview.size else "for these inputs"
         )
 
     can_be_packaged = not shaping and "image_size" not in given
@@ -95,7 +104,7 @@ def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice
         is_scarce = min(recipe.shots or math.inf, overview.class_counts.mean()) < SCARCE
         if overview.has_colour and is_scarce and can_be_packaged and _has_not_seen(overview):
             return Choice(packaged, f"fine-tuning {PACKAGED}, for few and tiny photos")
-        return _from_nothing("capsnext", overview, "for tiny images")
+        return _from_nothing("capsnext", recipe, overview, "for tiny images")
     try:
         checkpoint = hub.find(BODY)
     except hub.Unreachable as error:
@@ -105,7 +114,7 @@ def _start(recipe: Recipe, given: Collection[str], overview: Overview) -> Choice
         )
         if can_be_packaged and _has_not_seen(overview):
             return Choice(packaged, f"fine-tuning {PACKAGED}, as there is no network")
-        return _from_nothing("capsnext", overview, "as there is no network")
+        return _from_nothing("capsnext", recipe, overview, "as there is no network")
     assert checkpoint is not None
     sizes = {} if "image_size" in given else body_size(overview)
     settings = {"model": HEAD, "backbone": BODY, "backbone_revision": checkpoint.revision} | sizes
@@ -149,7 +158,7 @@ def choose(recipe: Recipe, given: Collection[str], glance: Callable[[], Overview
     counts = overview.class_counts[overview.class_counts > 0]
     if recipe.shots or "class_weight" in given or counts.min() >= RARE * counts.max():
         return Choice(settings, reason)
-    # A set of signals is often so small that one recording of a rare class would pick the epoch.
-    monitor = {} if overview.kind == "signal" else {"monitor": "balanced_accuracy"}
+    # Without the cosine schedule an epoch is chosen. In a small set of signals, one rare recording would decide.
+    monitor = {} if recipe.schedule == "cosine" or overview.kind == "signal" else {"monitor": "balanced_accuracy"}
     reason = ", with ".join(filter(None, [reason, "rare classes weighted up"]))
     return Choice(settings | {"class_weight": "balanced"} | monitor, reason)

@@ -9,7 +9,7 @@ from keras_capsules.models.table import ROCKET, ROWS
 from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, Recipe
 
 MANY_SIGNALS = 20_000  # from which the bank's stored features, 40 KB each, give way to learned ones
-FEW_SIGNALS = 500  # of fewer, a tenth chooses no checkpoint, and is missed in training
+FEW_SIGNALS = 500  # of fewer, a tenth is missed in training
 PATCH_SIDE = 32  # up to which a patch of many bands is taken to have the label of its centre
 
 _CONVOLUTIONS = {"muon": True, "learning_rate": 0.005, "weight_decay": 0.05}
@@ -22,12 +22,12 @@ def _count(recipe: Recipe, overview: Overview) -> int:
 
 
 def _signal_budget(recipe: Recipe, overview: Overview, steps: int) -> dict[str, Any]:
-    """About so many steps, where 10 to 150 epochs allow it. A small set's last epoch is kept, if a test scores it."""
+    """About so many steps, where 10 to 150 epochs allow it. A small set has no validation split, if it has a test."""
     count = _count(recipe, overview)
     size = recipe.batch_size or min(count, 16 if count < 64 else 32)
     epochs = min(150, max(10, round(steps / math.ceil(count / size))))
     is_tested = overview.has_test or recipe.test_fraction
-    validation = {"validation_fraction": 0.0} if count < FEW_SIGNALS and is_tested else {"monitor": "loss"}
+    validation = {"validation_fraction": 0.0} if count < FEW_SIGNALS and is_tested else {}
     return {"batch_size": size, "epochs": epochs} | validation
 
 
@@ -57,4 +57,4 @@ def start(recipe: Recipe, given: Collection[str], overview: Overview) -> tuple[d
     if overview.kind == "signal" and shaping <= set(ROWS[ROCKET].settings) and _count(recipe, overview) < MANY_SIGNALS:
         return {"model": ROCKET} | on_bank(recipe, overview), f"{ROCKET}, capsules on fixed kernels, for signals"
     inputs = "images of many bands" if overview.kind == "image" else f"{overview.kind}s"
-    return {"model": "capsnext"} | for_convolutions(recipe, overview), f"capsnext, trained from nothing, for {inputs}"
+    return {"model": "capsnext"} | for_convolutions(recipe, overview), f"capsnext, trained from scratch, for {inputs}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Split
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 
 INPUTS = 512  # from which the statistics are measured
 

@@ -7,7 +7,7 @@ import keras
 
 from keras_capsules import models
 from keras_capsules.data import Data
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 from keras_capsules.models.backbones import named_backbone
 from keras_capsules.models.capsule_head import capsule_head
 from keras_capsules.models.rocket_capsnet import EXAMPLES

@@ -11,7 +11,7 @@ from keras import ops
 from tqdm import tqdm
 
 from keras_capsules._utils.log import note
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 from keras_capsules.training import feed
 from keras_capsules.training.checkpoints import Checkpoint
 from keras_capsules.training.evaluator import SUMMARY, Evaluator
@@ -68,13 +68,14 @@ def _ignores_input(scores: dict[str, Any]) -> bool:
 class Checkpointing(keras.callbacks.Callback):
     """Ends each epoch: extends the history, keeps the best weights, and writes the checkpoint."""
 
-    def __init__(self, state: Checkpoint, phase: str, monitor: str, evaluator: Evaluator) -> None:
+    def __init__(self, state: Checkpoint, phase: str, monitor: str, evaluator: Evaluator, precision: str) -> None:
         super().__init__()
         self._state, self._phase, self._monitor, self._evaluator = state, phase, monitor, evaluator
+        self._precision = precision
 
     def _rank(self, row: dict[str, Any]) -> tuple[float, float]:
         """Ties, which small validation sets often give, go to the lower loss."""
-        if "val_loss" not in row:
+        if "val_loss" not in row or self._monitor == "none":
             return row["epoch"], 0
         return 0 if self._monitor == "loss" else row.get(f"val_{self._monitor}", 0), -row["val_loss"]
 
@@ -86,7 +87,9 @@ class Checkpointing(keras.callbacks.Callback):
         state = self._state
         row = {"epoch": epoch + 1, "phase": self._phase, "learning_rate": self._rate}
         row |= {key: float(value) for key, value in logs.items() if isinstance(value, (int, float, np.number))}
-        state.history.append(row | {"seconds": round(time.monotonic() - self._started, 2)})
+        state.history.append(
+            row | {"seconds": round(time.monotonic() - self._started, 2), "precision": self._precision}
+        )
         improved = not state.best or self._rank(row) > self._rank(state.history[state.best_epoch - 1])
         if improved:
             state.best, state.best_epoch = self._evaluator.weights(self.model), epoch + 1

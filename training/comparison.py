@@ -14,8 +14,11 @@ from keras_capsules._utils import checks, outputs
 from keras_capsules._utils.log import note
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
+from keras_capsules.inference.probabilities import probabilities
+from keras_capsules.models.table import ROCKET
+from keras_capsules.spec import spec_of
 from keras_capsules.training import comparison_files, effects, ensembles, jobs, probe
-from keras_capsules.training.contenders import Contender, Folders, prepared
+from keras_capsules.training.contenders import REGULARIZATION, Contender, Folders, prepared
 from keras_capsules.training.devices import Replicas
 from keras_capsules.training.entries import PROBE, Entry, entries_of
 from keras_capsules.training.fitting import Extras
@@ -59,7 +62,10 @@ def _network(contender: Contender, folders: Folders, seeds: Sequence[int], verbo
     def run(fold: int, seed: int) -> Answers:
         result = ensembles.fit(*job(fold, seed))
         assert result.test_scores is not None
-        return Answers(result.test_scores, result.metrics["parameters"], result.metrics["seconds"])
+        multi_label = contender.folds[fold].source.splits["test"].multi_label  # type: ignore[union-attr]
+        scores = probabilities(result.test_scores, spec_of(result.model).score_kind, multi_label)
+        precisions = tuple(dict.fromkeys(row.get("precision", "") for row in result.history))
+        return Answers(scores, result.metrics["parameters"], result.metrics["seconds"], precisions)
 
     try:  # the runs that have not begun are alike, so one is checked for all
         for number, (fold, seed) in enumerate(itertools.product(range(len(contender.folds)), seeds)):
@@ -74,13 +80,20 @@ def _network(contender: Contender, folders: Folders, seeds: Sequence[int], verbo
 
 def _probe(contender: Contender, folders: Folders, verbose: bool) -> Runner:
     plan, writes = contender.plan, folders.replicas.writes
-    backbone = None if plan.backbone is None else contender.build(0, plan).get_layer("backbone")
-    model = probe.Probe(plan, backbone, folders.root, verbose)
+
+    @functools.cache
+    def model(fold: int) -> probe.Probe:
+        has_features = plan.backbone is not None or plan.model == ROCKET
+        backbone = contender.build(fold, plan).get_layer("backbone") if has_features else None
+        return probe.Probe(plan, backbone, folders.root, verbose)
+
+    model(0)  # so that a backbone which cannot be used is refused before any training
 
     @functools.cache  # it has no randomness
     def run(fold: int) -> Answers:
         folder = folders.of_fold(contender.entry.folder, fold)
-        return Answers(*model.answers(contender.folds[fold], folder if writes else None))
+        # The thresholds of fixed kernels are set on each fold's training signals.
+        return Answers(*model(fold * (plan.model == ROCKET)).answers(contender.folds[fold], folder if writes else None))
 
     return lambda fold, seed: run(fold)
 
@@ -135,11 +148,14 @@ def compare(
     Returns:
         A row for each model. Each score has its mean and sample standard deviation over the seeds, and the ends of its
         95% interval, as in `accuracy_mean`, `accuracy_std`, `accuracy_low` and `accuracy_high`. All rows but the first
-        have the `difference` from its accuracy, `difference_low`, `difference_high`, a `p_value` that is corrected for
+        have the `difference` from its score `compared_by` (accuracy, or balanced accuracy where classes differ in
+        size), `difference_low`, `difference_high`, a `p_value` that is corrected for
         the number of models, and the `verdict` in words. A model that cannot take the `protocol` has 0 seeds, and None
         for all these.
     """
     layers = [read_settings(recipe), settings]
+    if layers[0].get("model", AUTO) != AUTO:  # a model's own recipe is complete: it gets no further augmentation
+        layers.insert(0, REGULARIZATION)
     shared, given = layered(*layers), jobs.merged(*layers)
     folders = Folders(Path(out_dir).expanduser(), None, Replicas(), overwrite)
     folds = folders.stored_folds() if folds is None else checks.whole("folds", folds, 2)

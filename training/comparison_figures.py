@@ -17,6 +17,7 @@ from keras_capsules._utils.log import some
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.listing import OUTPUT_MARK
 from keras_capsules.evaluation import curves, plots
+from keras_capsules.evaluation.metrics import SCORES
 from keras_capsules.training.comparison_tables import Row, title_of
 from keras_capsules.training.outcomes import Comparison
 
@@ -35,8 +36,9 @@ def _bars(axes: Axes, rows: list[Row], key: str, middle: str) -> None:
 def _accuracy(rows: list[Row]) -> Figure:
     figure = Figure(figsize=(5 + 3.5 * (len(rows) > 1), 1.1 + 0.35 * len(rows)), layout="constrained")
     left, *right = figure.subplots(1, min(2, len(rows)), sharey=True, squeeze=False)[0]
-    _bars(left, rows, "accuracy", "accuracy_mean")
-    left.set(xlabel="accuracy %, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    key = rows[0]["compared_by"]
+    _bars(left, rows, key, f"{key}_mean")
+    left.set(xlabel=f"{SCORES[key]} %, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
     left.set_yticks(range(len(rows)), [printable(title_of(row)) for row in rows], **plots.AS_TYPED)
     for axes in right:
         axes.axvline(0, color="grey", linewidth=0.8)

@@ -30,7 +30,17 @@ def _scores(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def _tests(rows: Sequence[Row]) -> list[list[str]]:
-    table = [["Model", "Difference in accuracy", "p", "Verdict", "SD of seeds", "Parameters", "Seconds"]]
+    table = [
+        [
+            "Model",
+            f"Difference in {SCORES[rows[0]['compared_by']]}",
+            "p",
+            "Verdict",
+            "SD of seeds",
+            "Parameters",
+            "Seconds",
+        ]
+    ]
     for row in (row for row in rows if row["seeds"]):
         p_value, spread = row["p_value"], row["accuracy_std"]
         difference = _percent(row, "difference", row["difference"], "+z.1f" if row["inputs"] <= 2000 else "+z.2f")

@@ -10,10 +10,11 @@ from typing import Any
 import keras
 
 from keras_capsules.data import Data
-from keras_capsules.data.folds import folds_of
 from keras_capsules.data.overview import Overview
-from keras_capsules.models.table import HEAD, ROWS, Architecture
-from keras_capsules.spec import SeenInputs, spec_of
+from keras_capsules.data.splits.folds import folds_of
+from keras_capsules.models.table import HEAD, ROCKET, ROWS, Architecture
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import spec_of
 from keras_capsules.training import auto, effects, jobs, probe, reading
 from keras_capsules.training.building import build
 from keras_capsules.training.devices import Replicas
@@ -26,6 +27,8 @@ from keras_capsules.training.starts import Starts
 
 Settings = Mapping[str, Any]
 _UNNAMED = "dl_capsnet"  # the model of an entry that names none
+# What all networks that train from scratch have in common, with its defaults.
+REGULARIZATION = Recipe().part("augmentation") | {"weight_decay": Recipe.weight_decay}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +113,16 @@ def _given_to(entry: Entry, entries: Sequence[Entry], given: Settings) -> dict[s
     return settings if "from_model" in pretrained else {"model": _UNNAMED} | settings
 
 
+def _class_weight(recipe: Recipe, given: Settings, glance: Callable[[], Overview]) -> Any:
+    """For an entry that `auto` does not choose for."""
+    choice = auto.choose(Recipe(model=_UNNAMED, shots=recipe.shots), given.keys(), glance, None)
+    return choice.settings.get("class_weight")
+
+
+def _is_from_scratch(settings: Settings) -> bool:
+    return not (settings.get("backbone") or settings.get("from_model") or settings.get("model") == ROCKET)
+
+
 def _network(
     entry: Entry, given: Settings, of_data: Settings, stored: Settings, glance: Callable[[], Overview]
 ) -> Contender:
@@ -117,7 +130,17 @@ def _network(
     starts, reason = Starts.of(recipe), ""
     if entry.builder is None:
         recipe, starts, reason = jobs.with_choices(stored, given, glance, starts, of_data)
+    elif not stored:
+        recipe = recipe.updated(class_weight=_class_weight(recipe, given, glance))
     return Contender(entry, recipe, layered(given), starts, reason)
+
+
+def _for_all_from_scratch(
+    recipe: Recipe, earlier: Sequence[Settings], glance: Callable[[], Overview]
+) -> dict[str, Any]:
+    """What `auto` gives a network from scratch, or what those have had that are in the comparison already."""
+    chosen = next(filter(_is_from_scratch, earlier), None) or auto.from_scratch(recipe, glance())
+    return {name: chosen.get(name, default) for name, default in REGULARIZATION.items()}
 
 
 def _warn_of_ignored(contenders: Sequence[Contender], shared: Recipe) -> None:
@@ -151,7 +174,12 @@ def _chosen(entries: Sequence[Entry], given: Settings, folders: Folders) -> list
     networks, settings = {}, {entry.title: _given_to(entry, entries, given) for entry in entries}
     for entry in (entry for entry in entries if not entry.is_probe):
         stored = next((run.settings() for run in folders.started(entry.folder)), {})
-        networks[entry.title] = _network(entry, settings[entry.title], of_data, stored, glance)
+        contender = _network(entry, own := settings[entry.title], of_data, stored, glance)
+        if not stored and _is_from_scratch(vars(contender.plan)):
+            shared = _for_all_from_scratch(contender.plan, earlier, glance)
+            plan = contender.plan.updated(**{name: value for name, value in shared.items() if name not in own})
+            contender = dataclasses.replace(contender, plan=plan)
+        networks[entry.title] = contender
     plans = [contender.plan for contender in networks.values()]
     if plans:  # `auto` may do without a validation split
         of_data["validation_fraction"] = min(plan.validation_fraction for plan in plans)
@@ -172,8 +200,7 @@ def _probe(
     entry: Entry, given: Settings, of_data: Settings, plans: Sequence[Recipe], glance: Callable[[], Overview]
 ) -> Contender:
     recipe = layered(of_data, given)
-    of_network = auto.choose(Recipe(model=_UNNAMED, shots=recipe.shots), given.keys(), glance, None)
-    recipe = recipe.updated(class_weight=of_network.settings.get("class_weight"))  # rare classes count as for those
+    recipe = recipe.updated(class_weight=_class_weight(recipe, given, glance))
     recipe = probe.recipe_for(recipe, [plan for plan in plans if plan.model == HEAD], glance)
     return Contender(entry, recipe, layered(given))
 
@@ -184,9 +211,11 @@ def _read(recipe: Recipe, start: keras.Model | None, seen: SeenInputs, folders: 
     loading = recipe.updated(validation_fraction=Recipe.validation_fraction if folders.folds else None)
     source, settings = reading.load(loading, start)
     folds = []
-    for fold, part in enumerate(folds_of(source, folders.folds, recipe.keep_copies) if folders.folds else [source]):
-        stored = next((run.splits(recipe) for run in folders.started(fold=fold)), [])
-        folds.append(reading.split(part, recipe, start, seen, stored, needs_test=True, settings=settings))
+    stored = [next((run.splits(recipe) for run in folders.started(fold=n)), []) for n in range(folders.folds or 1)]
+    for part, rows in zip(
+        folds_of(source, folders.folds, recipe.keep_copies, stored) if folders.folds else [source], stored
+    ):
+        folds.append(reading.split(part, recipe, start, seen, rows, needs_test=True, settings=settings))
         if folds[-1].test is None:
             cause = (
                 "a starting model or teacher has trained on them" if seen else "the data has too few to hold some out"

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 import keras
 import numpy as np
-from scipy import special
 
 from keras_capsules._utils.log import progress
 from keras_capsules.data import Split
 from keras_capsules.inference import scoring
-from keras_capsules.losses import LengthCrossEntropy
+from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.spec import spec_of
 from keras_capsules.training.settings import Recipe
 from keras_capsules.training.transforms import Batch, distributions
@@ -41,8 +40,7 @@ class Teacher:
     def _answers(self, batches: Iterable[np.ndarray], multi_label: bool) -> np.ndarray:
         """The teacher's share of the labels."""
         scores = scoring.scores_of(self._model, batches)
-        is_length = self._spec.score_kind == "lengths" and not multi_label
-        return SHARE * (special.softmax(LengthCrossEntropy().scale * scores, axis=1) if is_length else scores)
+        return SHARE * probabilities(scores, self._spec.score_kind, multi_label).astype("float32")
 
     def __call__(self, batch: Batch, recipe: Recipe, random: np.random.Generator) -> Batch:
         answers = self._answers([batch.inputs.astype("float32")], batch.multi_label)

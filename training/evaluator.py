@@ -14,6 +14,7 @@ from keras_capsules._utils import outputs
 from keras_capsules.data import Split
 from keras_capsules.evaluation import metrics
 from keras_capsules.inference import calibration, scoring
+from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.losses import LengthCrossEntropy, MarginLoss, SpreadLoss
 from keras_capsules.models.copying import load_weights, with_precision
 from keras_capsules.spec import Calibration, spec_of
@@ -93,8 +94,11 @@ def score(model: keras.Model, split: Split | feed.Stream, plan: Recipe) -> dict[
     else:
         loss, blind = MarginLoss(), metrics.blind_loss(shares)
     value = float(ops.mean(loss.call(ops.array(present.astype("float32")), ops.array(scores))))
-    groups = split.groups if isinstance(split, Split) else None
-    summary = metrics.summary(labels, scores, spec.class_names, split.labels_per_input, groups)
+    units, ranked = (
+        split.units if isinstance(split, Split) else None,
+        probabilities(scores, spec.score_kind, labels.ndim == 2),
+    )
+    summary = metrics.summary(labels, ranked, spec.class_names, split.labels_per_input, units)
     return summary | {"loss": value, "blind_loss": blind, "scores": scores}
 
 

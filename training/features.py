@@ -17,7 +17,7 @@ from keras import ops
 
 from keras_capsules._utils.log import note, progress
 from keras_capsules.data import Split
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 from keras_capsules.inference import scoring
 from keras_capsules.layers import DenseCaps
 from keras_capsules.layers.kernel_bank import KernelBank
@@ -86,10 +86,7 @@ def of(backbone: keras.Model, split: Split, folder: Path | None, title: str | No
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock")):
             records = _records(file := path.open("a+b"), backbone, split, title)
-    inputs = FeatureFile(file, records, backbone.output_shape[1:])
-    features = Split(inputs, split.labels, list(split.names()), split.groups)
-    features.labels_per_input = split.labels_per_input
-    return features
+    return split.with_inputs(FeatureFile(file, records, backbone.output_shape[1:]))
 
 
 def _parts(model: keras.Model) -> list[keras.Layer]:

@@ -10,8 +10,8 @@ import keras
 import numpy as np
 
 from keras_capsules.data import Data, Split, survey
+from keras_capsules.data.dataset import Splitting, check_pixels
 from keras_capsules.data.sources import arrays
-from keras_capsules.data.splits import Splitting, check_pixels
 from keras_capsules.inference import scoring
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.spec import spec_of

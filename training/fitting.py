@@ -14,8 +14,21 @@ from keras_capsules._utils import memory, outputs
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
 from keras_capsules.evaluation import trust
-from keras_capsules.spec import HasSpec, SeenInputs, spec_of
-from keras_capsules.training import curves, effects, features, identity, migrations, objective, precision, previews
+from keras_capsules.inference.calibration import FEW_INPUTS
+from keras_capsules.models.table import HEAD, ROCKET
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import HasSpec, spec_of
+from keras_capsules.training import (
+    cross_validation,
+    curves,
+    effects,
+    features,
+    identity,
+    migrations,
+    objective,
+    precision,
+    previews,
+)
 from keras_capsules.training.checkpoints import PHASES, Checkpoint
 from keras_capsules.training.distillation import Teacher
 from keras_capsules.training.evaluator import Evaluator, reported, save
@@ -31,7 +44,7 @@ class Run:
     """A finished run.
 
     Attributes:
-        model: The model, with the weights of the best epoch.
+        model: The model, with the weights of the epoch that was kept.
         metrics: What `metrics.json` holds.
         history: One row for each epoch, as in `history.csv`.
         out_dir: The run's folder, or None.
@@ -59,6 +72,7 @@ class Extras:
     shows_inputs: bool = False
     advice: str = ""
     cache: Path | None = None  # the folder that keeps a frozen backbone's features
+    cross_validates: bool = False  # the calibration of a small set, where that is cheap
 
     @property
     def optimizer_config(self) -> dict[str, Any] | None:
@@ -129,15 +143,16 @@ def check(
 
 def _introduction(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder) -> list[str]:
     in_16_bits = ", in mixed precision" * precision.is_mixed(plan.mixed_precision)
+    groups = data.splitting.summary
     lines = {
         f"Device: {folder.replicas.describe()}{in_16_bits}.": True,
         f"Model: {model.name}, {model.count_params():,} parameters. Data: {data.description}, batches of "
         f"{plan.batch_size}.": True,
-        f"Splits: {data.splitting.summary}. splits.csv lists them.": data.splitting.summary,
+        f"Splits: {groups}. splits.csv lists them, and --group-column none turns groups off.": groups,
         "Keras turns XLA off under tf.distribute, so each GPU is slower than it is alone. JAX keeps it.": (
             folder.replicas.lose_xla
         ),
-        "There is no validation data, so the last epoch is kept.": data.validation is None,
+        "There is no validation data, so the last epoch is kept.": data.validation is None and plan.monitor != "none",
     }
     return [line for line, applies in lines.items() if applies]
 
@@ -198,11 +213,14 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
 
         if isinstance(model, HasSpec):
             seen = SeenInputs.union([model.spec.seen, extras.starts.seen, data.splitting.seen])
+            chooses = data.validation is not None and plan.monitor != "none"
+            seen = dataclasses.replace(seen, chose_epoch=seen.chose_epoch or chooses)
             model.multi_label |= data.train.multi_label
             model.spec = model.spec.replace(seen=seen)
         trained, verbose = model, extras.verbose and folder.replicas.writes
         if features.can_be_cached(model, data, plan) and folder.replicas.count == 1:
             trained, data = features.head_and_features(model, data, extras.cache, verbose)
+        initial = trained.get_weights()
         folder.replicas.alone(features.adapt, trained, data.train)
         evaluator = Evaluator(trained, data, plan, folder, saves=trained is model)
         trainer = Trainer(trained, data, plan, evaluator, extras.optimizer_config, extras.callbacks, teacher)
@@ -212,8 +230,17 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
         scored = {prefix: evaluator.scores(state.best, split) for prefix, split in splits.items() if split}
         metrics = _results(state, scored, plan) | {"parameters": model.count_params()}
         calibration = evaluator.calibration(state.best, data.validation)
+        is_cheap = trained is not model and plan.model in (HEAD, ROCKET) and not (plan.train_blocks or plan.from_model)
+        if extras.cross_validates and is_cheap and (not calibration or calibration["count"] < FEW_INPUTS):
+            say("The validation inputs are few, so the confidence is calibrated by cross-validation.")
+            calibration = (
+                cross_validation.calibrated(trained, initial, data, plan, extras.optimizer_config) or calibration
+            )
         if isinstance(model, HasSpec):
             model.calibration = calibration
+            if state.stopped and data.validation:  # by a callback that has watched the validation scores
+                seen = dataclasses.replace(model.spec.seen, chose_epoch=True)
+                model.spec, evaluator.model.spec = (x.spec.replace(seen=seen) for x in (model, evaluator.model))
         if folder.work:
             evaluator.save(state.best, calibration) if trained is model else save(model, folder)
             evaluator.write_history(state)

@@ -9,11 +9,12 @@ import keras
 
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, Split
-from keras_capsules.data.splits import Splitting
-from keras_capsules.data.splitting import NothingToTrainOn, Rules, make_splits
+from keras_capsules.data.dataset import Origin, Splitting
+from keras_capsules.data.splits.holdout import NothingToTrainOn, Rules, make_splits
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.table import Architecture
-from keras_capsules.spec import HasSpec, SeenInputs, spec_of
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import HasSpec, spec_of
 from keras_capsules.training import effects, feed
 from keras_capsules.training.devices import Replicas
 from keras_capsules.training.fitting import Extras, Run, fit
@@ -24,7 +25,7 @@ from keras_capsules.training.settings import Recipe, layered
 from keras_capsules.training.starts import Starts
 
 GROUPS = ("training", "augmentation")
-PAPERS = {"epochs": (100, 100), "schedule": "exponential"}
+PAPERS = {"epochs": (100, 100), "schedule": "exponential", "monitor": "accuracy"}
 
 
 def hard_train(
@@ -48,7 +49,7 @@ def hard_train(
     The hard phase starts from the best weights of the soft one, with a fresh optimizer. The defaults are the
     papers': 100 and 100 epochs of Adam at 0.001, times 0.96 each epoch. Called again with the same `out_dir`,
     a run resumes, is extended to more epochs, or just returns its result; a setting that is left out keeps its
-    stored value. Training inputs that are copies of validation or test inputs are left out.
+    stored value. Training inputs that are duplicates of validation or test inputs are left out.
 
     Args:
         model: A model that outputs class scores. It is compiled here.
@@ -67,23 +68,27 @@ def hard_train(
         overwrite: Replace the run that is in `out_dir`, which stays until the new one is finished.
         verbose: Report progress on standard error.
         **settings: Training and augmentation settings, such as `batch_size`, `schedule` or `rotation`.
+            `group_column="none"` lets the validation split divide relatives, such as overlapping windows.
     """
     folder = RunFolder(out_dir, Replicas(model), overwrite)
     stored = {key: value for key, value in folder.settings().items() if key in Recipe().part(*GROUPS)}
     layers = [read_settings(recipe), {"epochs": epochs, **settings}]
     given = layered(PAPERS, stored, *layers)
-    if foreign := layered(settings).changed(*(Recipe().part("data", "model").keys() - {"keep_copies"})):
+    own = {"group_column"} if settings.get("group_column") == "none" else set()
+    if foreign := layered(settings).changed(*(Recipe().part("data", "model").keys() - {"keep_copies"} - own)):
         raise ValueError(f"hard_train is given its model and data, so {min(foreign)!r} has no effect. Use train.")
     asked = layered(*layers)
     effects.warn(effects.given_in(asked, effects.of_optimizer(given, optimizer)))
     folder.check(given)
 
     starts = Starts(teacher=None if given.teacher is None else usable(given.teacher))
+    origin = Origin(grouping=dict.fromkeys(own, "none"))
     if isinstance(x, Data):
+        origin = x.origin
         _adopt(model, x)
         x, validation_data, test_data = x.train, validation_data or x.validation, test_data or x.test
     parts = {"train": x if y is None else (x, y), "validation": validation_data, "test": test_data}
-    data = _split(parts, model, given, SeenInputs.union([spec_of(model).seen, starts.seen]), folder)
+    data = _split(parts, model, given, SeenInputs.union([spec_of(model).seen, starts.seen]), folder, origin)
     effects.warn(effects.of_given_data(given, data.train, validation_data))
     plan = resolve(given, data, folder.replicas.count, spec_of(model), Architecture("", ""))
     effects.warn(effects.given_in(asked, effects.of_loss(plan, plan.loss)))
@@ -91,7 +96,7 @@ def hard_train(
 
 
 def _split(
-    parts: dict[str, Any], model: keras.Model, recipe: Recipe, seen: SeenInputs, folder: RunFolder
+    parts: dict[str, Any], model: keras.Model, recipe: Recipe, seen: SeenInputs, folder: RunFolder, origin: Origin
 ) -> feed.TrainingData:
     """Arrays are split as `train` splits them. Datasets stay as they are."""
     spec, size = spec_of(model), recipe.batch_size or feed.STREAM_BATCH_SIZE
@@ -101,18 +106,21 @@ def _split(
     streams = {name: part for name, part in checked.items() if isinstance(part, feed.Stream)}
     if isinstance(train, Split):
         arrays: list[Any] = [None if name in streams else part for name, part in checked.items()]
-        source = Data(*arrays, None, spec.num_classes, train.input_shape, spec.value_range or (0, 255))  # type: ignore[call-arg]
+        source = Data(*arrays, None, spec.num_classes, train.input_shape, spec.value_range or (0, 255), origin=origin)  # type: ignore[call-arg,misc]
         fraction = 0 if checked["validation"] is not None else recipe.validation_fraction
         rules = Rules(validation_fraction=fraction, keep_copies=recipe.keep_copies, may_replace_validation=False)
+        rules = dataclasses.replace(rules, with_relatives=recipe.group_column is None)
         try:
             source = make_splits(source, rules, seen, folder.splits(recipe))
         except NothingToTrainOn:
-            warnings.warn("The validation or test data is the training data, so its score flatters.", stacklevel=3)
+            warnings.warn("The validation or test data is the training data, so its score is optimistic.", stacklevel=3)
             source = make_splits(source, dataclasses.replace(rules, keep_copies=True), seen)
         checked, splitting = dict.fromkeys(checked) | source.splits | streams, source.splitting
     else:
         splitting = Splitting([], "", SeenInputs.of(**{name: x.digests for name, x in checked.items() if x}))
     assert splitting is not None
+    for text in splitting.conflicts:
+        warnings.warn(text, stacklevel=3)
     streamed = SeenInputs.of(**{name: stream.digests for name, stream in streams.items()})
     splitting = dataclasses.replace(splitting, seen=SeenInputs.union([splitting.seen, streamed]))
     sizes = ", ".join(f"{len(part):,} {name}" for name, part in checked.items() if isinstance(part, Split))

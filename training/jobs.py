@@ -113,6 +113,14 @@ def train(
             previews.write(source, preview)
         advice = reason and f"Chosen for this data: {reason}; {_budget(plan, source)}."
         extras = Extras(
-            asked, starts, optimizer, callbacks or (), verbose, shows_inputs=in_run, advice=advice, cache=folder.path
+            asked,
+            starts,
+            optimizer,
+            callbacks or (),
+            verbose,
+            shows_inputs=in_run,
+            advice=advice,
+            cache=folder.path,
+            cross_validates=plan.ensemble == 1,
         )
         return ensembles.fit(lambda member: build(member, source, starts.model), data, plan, folder, extras)

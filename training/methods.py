@@ -9,7 +9,8 @@ import sklearn
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.versions import versions
 from keras_capsules.data import Split
-from keras_capsules.models.table import ROWS
+from keras_capsules.evaluation.metrics import SCORES
+from keras_capsules.models.table import ROCKET, ROWS
 from keras_capsules.spec import spec_of
 from keras_capsules.training import identity
 from keras_capsules.training.contenders import Contender
@@ -70,7 +71,9 @@ def _data(comparison: Comparison) -> Iterator[str]:
         classes += f" ({'; '.join(f'{name}: {count:,}' for name, count in zip(source.labels, counts))})"
     total, in_groups = sum(map(len, source.splits.values())), len(groups - {""})
     yield f"The data comprised {total:,} {kind} of {classes}{f' in {in_groups:,} groups' * bool(in_groups)}."
-    whole = f"{'groups and ' * bool(in_groups)}copies of one input"
+    bound = f"{'groups and ' * bool(in_groups)}duplicates"
+    is_off = str(plan.group_column).lower() == "none" and not plan.group_pattern
+    whole = bound if is_off else f"{'groups, ' * bool(in_groups)}duplicates and related inputs"
     if comparison.folds:
         if source.test:
             yield f"Its {len(source.test):,} published test {kind} were not used."
@@ -79,15 +82,13 @@ def _data(comparison: Comparison) -> Iterator[str]:
             f"each of {tested:,} {kind} was scored once, by a model that had not seen it."
         )
     elif source.test:
-        leaks = "as published" if plan.keep_copies else f"and {whole} that reached into it were kept out of training"
+        leaks = "as published" if plan.keep_copies else f"and {bound} that reached into it were kept out of training"
         yield f"We scored {tested:,} {kind} of its own test split, {leaks}."
     else:
         yield f"We held out {tested:,} {kind} for testing, stratified by class and keeping {whole} whole."
     train, validation = _range(data.train for data in folds), _range(data.validation for data in folds)
-    checkpoint = f"and {validation} others served to choose its checkpoint and to calibrate it"
-    if validation == "0":
-        checkpoint = "and its last epoch was kept"
-    yield f"{'In each fold, a' if comparison.folds else 'Each'} network was trained on {train} {kind}, {checkpoint}."
+    held = f", and {validation} others were held out for validation" * (validation != "0")
+    yield f"{'In each fold, a' if comparison.folds else 'Each'} network was trained on {train} {kind}{held}."
     if plan.protocol != "none":
         yield f"Training and test inputs were derived by the protocol {plan.protocol} of keras-capsules."
 
@@ -113,7 +114,7 @@ def _kind(contender: Contender) -> str:
     return f"{kind}, started from {name_of(plan.from_model)}{' with its weights frozen' * bool(plan.freeze)}"
 
 
-def _training(contender: Contender) -> str:
+def _training(contender: Contender, precisions: set[str]) -> str:
     plan = contender.plan
     optimizer = "Muon and AdamW" if plan.muon else "AdamW" if plan.weight_decay else "Adam"
     epochs = (
@@ -126,10 +127,15 @@ def _training(contender: Contender) -> str:
     )
     if plan.teacher is not None:
         text += f", distilling from {name_of(plan.teacher)}"
-    if contender.folds[0].validation:
-        text += f", and the epoch with the best validation {plan.monitor.replace('_', ' ')} was kept"
+    if precisions == {""} and plan.mixed_precision is False:
+        precisions = {"float32"}
+    named = (name if name == "float32" else f"mixed precision ({name})" for name in sorted(precisions))
+    text += f", in {_listed(named)}" if "" not in precisions else ", in a precision that was not recorded"
+    is_chosen = contender.folds[0].validation and plan.monitor != "none"
+    kept = f"epoch with the best validation {plan.monitor.replace('_', ' ')}" if is_chosen else "last epoch"
+    text += f", and the {kept} was kept"
     values = identity.as_text(plan.part("model", "training")) | ({} if plan.epochs[1] else {"hard_margin": None})
-    values["mixed_precision"] = "if the CPU has it" if plan.mixed_precision is None else plan.mixed_precision or None
+    del values["mixed_precision"]
     others = {key: value for key, value in values.items() if key not in (*_IN_WORDS, *_NAMED) and value is not None}
     others = {key: value for key, value in others.items() if key == "width" or value != vars(Recipe)[key]}
     changes = {key: value for key, value in plan.part("augmentation").items() if value and value != "none"}
@@ -142,15 +148,18 @@ def _training(contender: Contender) -> str:
     return f"{text}.{''.join(lists)}{' There was no augmentation.' * (not changes)}"
 
 
-def _model(contender: Contender, parameters: int) -> str:
+def _model(contender: Contender, parameters: int, comparison: Comparison) -> str:
     plan, title = contender.plan, contender.entry.title
+    precisions = {name for key, run in comparison.answers.items() if key[0] == title for name in run.precisions}
     size = "x".join(map(str, contender.folds[0].example.input_shape))
     size += f" enlarged to {'x'.join(map(str, plan.resize_to))}" if plan.resize_to else ""
     if not contender.entry.is_probe:
         return f'"{title}" was {_kind(contender)}, with {parameters:,} parameters and inputs of {size}. ' + _training(
-            contender
+            contender, precisions
         )
     features = "raw values" if plan.backbone is None else f"pooled features of {_body(plan)}"
+    if plan.model == ROCKET:
+        features = "outputs of fixed kernels after MiniRocket (Dempster et al., 2021)"
     weights = "" if plan.class_weight == "none" else ", with class weights"
     return (
         f'"{title}" was an L2-regularized logistic regression (C = 1{weights}; Pedregosa et al., 2011) on the '
@@ -163,6 +172,7 @@ def _statistics(comparison: Comparison) -> Iterator[str]:
     sample, seeds, titles = comparison.scorer.sample, comparison.seeds, list(comparison.scores)
     if comparison.folds:
         yield "Scores were computed on the pooled predictions of all folds."
+    yield "The AUC ranks the predicted class probabilities."
     if len(seeds) > 1:
         yield f"Each network was trained with the seeds {_listed(map(str, seeds))}, and scores are their mean."
     else:
@@ -177,10 +187,13 @@ def _statistics(comparison: Comparison) -> Iterator[str]:
     )
     if len(titles) > 1:
         excess = f" and any excess variance between {runs}" * bool(runs)
+        place = " in the rarest class" * (comparison.scorer.compared_by != "accuracy")
         correction = f", corrected for {len(titles) - 1} comparisons (Holm, 1979)" * (len(titles) > 2)
         yield (
-            f'The accuracy of each model was compared with that of "{titles[0]}" on the same inputs, by a two-sided '
-            f"paired t-test with the jackknife's variance{excess}, at a level of {LEVEL}{correction}."
+            f'The {SCORES[comparison.scorer.compared_by]} of each model was compared with that of "{titles[0]}" on the '
+            f"same inputs, by a two-sided paired t-test with the jackknife's variance{excess}, at a level of "
+            f"{LEVEL}{correction}. That variance included a pseudo-count of one win for each model{place}, which makes "
+            "the test conservative when the models rarely disagree."
         )
 
 
@@ -189,7 +202,9 @@ def text(comparison: Comparison) -> str:
     used = versions() | {"scikit-learn": sklearn.__version__, "scipy": scipy.__version__}
     names = _LIBRARIES | {"python": "Python", "keras": "Keras", "numpy": "NumPy", "scipy": "SciPy"}
     models = (
-        _model(each, row["parameters"]) for each, row in zip(comparison.contenders, comparison.rows) if row["seeds"]
+        _model(each, row["parameters"], comparison)
+        for each, row in zip(comparison.contenders, comparison.rows)
+        if row["seeds"]
     )
     software = f"We used {_listed(f'{names.get(name, name)} {version}' for name, version in used.items())}."
     paragraph = printable(" ".join([*_data(comparison), *models, *_statistics(comparison), software]))

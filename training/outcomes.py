@@ -10,6 +10,7 @@ import numpy as np
 from keras_capsules.data import Data
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.intervals import holm
+from keras_capsules.models.table import ROCKET
 from keras_capsules.training.contenders import Contender
 
 LEVEL = 0.05
@@ -19,9 +20,10 @@ _TEST = ("difference", "difference_low", "difference_high", "p_value", "verdict"
 class Answers(NamedTuple):
     """Of one run."""
 
-    scores: np.ndarray  # for its test inputs
+    scores: np.ndarray  # the class probabilities of its test inputs
     parameters: int
     seconds: float
+    precisions: tuple[str, ...] = ()  # that its epochs computed in; an empty one was not recorded
 
 
 def name_of(model: Any) -> str:
@@ -35,7 +37,8 @@ def method_of(contender: Contender) -> str:
     """What the entry has turned out to be, in a few words."""
     plan = contender.plan
     if contender.entry.is_probe:
-        return f"logistic regression on {name_of(plan.backbone) if plan.backbone else 'raw values'}"
+        features = "fixed kernels" if plan.model == ROCKET else "raw values"
+        return f"logistic regression on {name_of(plan.backbone) if plan.backbone else features}"
     if contender.entry.builder is not None:
         return "custom model"
     if plan.from_model is not None:
@@ -52,7 +55,7 @@ class Comparison:
 
     Attributes:
         scores: For each model that has run, the scores of each seed.
-        groups: Each input's group or the first of its copies, if it has any.
+        groups: Each input's group or the first of its duplicates and relatives, if it has any.
     """
 
     def __init__(
@@ -83,7 +86,7 @@ class Comparison:
         """A row for each."""
         rows = []
         for title, fold, seed in sorted(self.answers, key=lambda key: list(self.scores).index(key[0])):
-            scores, parameters, seconds = self.answers[title, fold, seed]
+            scores, parameters, seconds, _ = self.answers[title, fold, seed]
             summary = metrics.summary(self.tests[fold].labels, scores, each=self.scorer.each)
             row = {"model": title, "seed": seed, "parameters": parameters}
             row |= {key: summary[key] for key in metrics.SCORES if key != "auc"} | {"seconds": seconds}
@@ -114,7 +117,7 @@ class Comparison:
         row |= {f"{key}_{end}": None for key in metrics.SCORES for end in ("low", "high")}
         row |= metrics.interval_ends(summary) | dict(zip(_TEST, test))
         row |= {"method": method_of(contender), "folds": self.folds, "inputs": len(self.labels)}
-        row["groups"] = self.scorer.sample.count
+        row |= {"groups": self.scorer.sample.count, "compared_by": self.scorer.compared_by}
         return {key: round(x, 6) if isinstance(x, float) and key != "p_value" else x for key, x in row.items()}
 
     @functools.cached_property

@@ -83,6 +83,8 @@ def resolve(
         "hard_margin": row.hard_margin if loss == "cross_entropy" else None,
         "muon": row.muon and has_new_weights,
         "freeze": False,
+        # The cosine schedule ends near a rate of 0, so its last epoch is as good as any, and needs no choosing.
+        "monitor": "none" if recipe.schedule == "cosine" else "accuracy",
     }
     if not (row.bfloat16 and has_new_weights and len(data.example.input_shape) == 3):
         defaults["mixed_precision"] = False  # otherwise each machine that the run goes on with decides

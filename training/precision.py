@@ -27,6 +27,11 @@ def is_mixed(setting: bool | None) -> bool:
     return hardware.onednn_is_on() and drawback() is None
 
 
+def name_of(model: keras.Model) -> str:
+    """The type that a model computes in, such as `bfloat16`."""
+    return next((layer.compute_dtype for layer in model.layers if "16" in layer.compute_dtype), "float32")
+
+
 def mixed_copy(model: keras.Model) -> keras.Model:
     """The copy that trains: in float16 on an accelerator, and in bfloat16 on a CPU."""
     if not hardware.on_cpu():

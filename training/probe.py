@@ -1,4 +1,4 @@
-"""The baseline `probe`: logistic regression on a frozen body's features, or without one on the raw values."""
+"""The baseline `probe`: logistic regression on the features that `auto` reads, or without any on the raw values."""
 
 import dataclasses
 import json
@@ -20,8 +20,9 @@ from keras_capsules.data import Data, Split
 from keras_capsules.data.listing import OUTPUT_MARK
 from keras_capsules.data.overview import Overview
 from keras_capsules.inference import scoring
+from keras_capsules.layers import kernel_bank
 from keras_capsules.models import hub, vit
-from keras_capsules.models.table import HEAD
+from keras_capsules.models.table import HEAD, ROCKET
 from keras_capsules.training import auto, features, identity
 from keras_capsules.training.feed import TrainingData
 from keras_capsules.training.settings import Recipe, layered
@@ -39,8 +40,8 @@ def _sizes(given: Recipe, overview: Overview) -> dict[str, Any]:
 
 def recipe_for(given: Recipe, heads: Sequence[Recipe], glance: Callable[[], Overview]) -> Recipe:
     """That of a capsule head on the probe's body, which sees the images as the first of `heads` on that body does."""
-    if given.backbone is None and glance().input_shape is not None:  # they are no pictures
-        return given.updated(model=HEAD)
+    if given.backbone is None and glance().input_shape is not None:  # they are no images
+        return given.updated(model=ROCKET if glance().kind == "signal" else HEAD)
     body = given.backbone or auto.BODY
     try:
         checkpoint = hub.find(body, given.backbone_revision) if hub.is_name(body) else None
@@ -71,8 +72,12 @@ class Probe:
         if self._backbone is None:
             return split.inputs().reshape(len(split), -1)
         maps = features.of(self._backbone, split, self._cache, title if self._verbose else None)
-        pool = vit.probe_features if self._has_tokens else lambda batch: batch.mean(axis=(1, 2))
-        return np.concatenate([pool(batch) for batch in scoring.batches_of(maps)])
+        return np.concatenate([self._pooled(batch) for batch in scoring.batches_of(maps)])
+
+    def _pooled(self, batch: np.ndarray) -> np.ndarray:
+        if self._plan.model == ROCKET:  # its output ends with the signal, for the decoder
+            return batch[:, : kernel_bank.FEATURES]
+        return vit.probe_features(batch) if self._has_tokens else batch.mean(axis=(1, 2))
 
     def _fitted(self, x: np.ndarray, labels: np.ndarray, test: np.ndarray, classes: int) -> dict[str, Any]:
         started, scaler, weights = time.monotonic(), StandardScaler(copy=False), self._plan.class_weight

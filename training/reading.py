@@ -9,11 +9,12 @@ from typing import Any
 import keras
 
 from keras_capsules.data import Data, Split, loading, protocols, survey
-from keras_capsules.data.splits import Assignment
-from keras_capsules.data.splitting import Rules, make_splits
+from keras_capsules.data.dataset import Assignment
+from keras_capsules.data.splits.holdout import Rules, make_splits
 from keras_capsules.models.table import HEAD, ROWS
 from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY, Preprocessor
-from keras_capsules.spec import SeenInputs, spec_of
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import spec_of
 from keras_capsules.training import effects
 from keras_capsules.training.feed import TrainingData
 from keras_capsules.training.settings import SPLITTING, Recipe

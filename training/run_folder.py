@@ -15,7 +15,7 @@ import filelock
 from keras_capsules._utils import files, outputs
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
-from keras_capsules.data.splits import Assignment
+from keras_capsules.data.dataset import Assignment
 from keras_capsules.training import recipe_files
 from keras_capsules.training.checkpoints import PHASES, Checkpoint
 from keras_capsules.training.devices import Replicas

@@ -15,7 +15,7 @@ from keras_capsules.models.table import ARCHITECTURES, ROWS, Architecture
 
 AUTO = "auto"
 PROTOCOLS = ("none", "affine", "overlap", "rotation", "few_shot")
-MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
+MONITORS = ("none", "accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
 # What shapes an architecture, and so what a fine-tuned model brings with it.
 ARCHITECTURE_SETTINGS = tuple(dict.fromkeys(key for row in ARCHITECTURES.values() for key in row.settings))
 INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "backbone_revision", "train_blocks", "image_size")
@@ -168,7 +168,8 @@ class Recipe:
         _text,
         str,
         "data",
-        "the column of groups that stay within one split, or none; by default one named like patient_id",
+        "the column of groups that stay within one split, by default one named like patient_id; none turns off all "
+        "groups but duplicates",
     )
     group_pattern: str | None = _setting(
         None, _text, str, "data", r"a regular expression that finds each file's group in its path, such as 'patient\d+'"
@@ -193,7 +194,7 @@ class Recipe:
         _switch,
         bool,
         "data",
-        "leave the source's own splits as published, even where they share copies or groups",
+        "leave the source's own splits as published, even where they share duplicates or groups",
     )
     protocol: str = _setting(
         "none", _one_of(*PROTOCOLS), str, "data", f"a benchmark protocol to apply to the data: {', '.join(PROTOCOLS)}"
@@ -340,12 +341,13 @@ class Recipe:
         None, _anything, str, "training", "distil from this model: its predictions make up half of each label"
     )
     class_weight: Any = _setting("none", _class_weight, str, "training", "none, or balanced to weigh rare classes up")
-    monitor: str = _setting(
-        "accuracy",
+    monitor: Any = _setting(
+        None,
         _one_of(*MONITORS),
         str,
         "training",
-        f"the validation score that picks the checkpoint: {', '.join(MONITORS)}",
+        f"the validation score that picks the epoch: {', '.join(MONITORS[1:])}; by default none, which keeps the last, "
+        "but accuracy without the cosine schedule",
     )
     validation_fraction: float = _setting(
         0.1, _real(0, 0.5), float, "training", "the share to hold out, if the data has no validation split"
@@ -401,7 +403,7 @@ class Recipe:
     def changed(self, *names: str) -> list[str]:
         """Those of `names` that do not have their default value."""
         usual = {name: Architecture._field_defaults[name] for name in ("width", "hard_margin")}
-        usual |= dict.fromkeys(("muon", "freeze", "centre_capsules", "keep_poses"), False)
+        usual |= dict.fromkeys(("muon", "freeze", "centre_capsules", "keep_poses"), False) | {"monitor": "none"}
         values = ((name, vars(self)[name]) for name in names)
         return [name for name, x in values if _differs(x, vars(Recipe)[name]) and _differs(x, usual.get(name))]
 

@@ -8,7 +8,8 @@ from keras_capsules._utils.log import note
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.copying import copy_model
-from keras_capsules.spec import Preprocessing, SeenInputs, spec_of
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import Preprocessing, spec_of
 from keras_capsules.training.settings import Recipe
 
 

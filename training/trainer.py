@@ -144,7 +144,7 @@ class Trainer:
         callbacks = [
             Validation(self.evaluator, self.data, sum(self.plan.epochs)),
             *self.callbacks,
-            Checkpointing(state, phase, self.plan.monitor, self.evaluator),
+            Checkpointing(state, phase, self.plan.monitor, self.evaluator, precision.name_of(model)),
             *last,
         ]
         first, presharded = len(state.history), isinstance(self.data.train, Split)

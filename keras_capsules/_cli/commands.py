@@ -60,6 +60,7 @@ def train(arguments: Namespace) -> None:
         if f"{prefix}_accuracy" in run.metrics:
             keys = ("accuracy", "accuracy_low", "accuracy_high", "balanced_accuracy", "count")
             line = "{} accuracy: {:.4f} (95% interval {:.4f} to {:.4f}; balanced {:.4f}) on {:,} {}"
+            line += ", which chose the epoch" * (prefix == "val" and kc.spec_of(run.model).seen.chose_epoch)
             print(line.format(title, *(run.metrics[f"{prefix}_{key}"] for key in keys), _inputs(run.model)))
     print(f"Model: {out / 'model.keras'}")
 
@@ -71,13 +72,13 @@ def data(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from keras_capsules.evaluation import evaluating, score_tables
+    from keras_capsules.evaluation import score_tables
 
     options = _settings(arguments, "model", "data")
     options |= {"robustness": arguments.robustness, "unknown": arguments.unknown}
     options |= {"include_training": arguments.include_training}
     result = kc.evaluate(model := usable(arguments.model), arguments.data, **options)
-    scope = evaluating.scope_of(result["split"], result["left_out"])
+    scope = result["scope"]
     if arguments.json:
         note(f"Scored {scope}.")
         return _print_json(result)
@@ -101,7 +102,7 @@ def calibrate(arguments: Namespace) -> None:
 def _csv_rows(results: list[dict[str, Any]]) -> Iterator[list[Any]]:
     """`confidence` and `known` follow the scores, if any row has a value for them, and then `angle`."""
     keys = [key for key in ("path", "row", "label", "score", "labels", "objects") if any(key in row for row in results)]
-    judged = any(result["known"] is not None for result in results)
+    judged = any(result[key] is not None for result in results for key in ("confidence", "known"))
     last = [key for key in ("angle",) if key in results[0]]
     yield [*keys, *results[0]["scores"], *("confidence", "known") * judged, *last]
     for result in results:

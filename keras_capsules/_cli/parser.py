@@ -81,7 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
     data.add_argument("--out", metavar="DIR_OR_PNG", help="save a contact sheet of each class")
     _add_settings(data, (*READING, "image_size", "prepare"))
 
-    evaluate = command("evaluate", "score a model on the test split, or else on the images that it has not trained on")
+    evaluate = command("evaluate", "score a model on the test split, or else on the inputs that its run held out")
     evaluate.add_argument("--data", required=True, metavar="SOURCE", help=DATA_HELP)
     evaluate.add_argument("--robustness", action="store_true", help="also under affine changes, and without routing")
     evaluate.add_argument("--unknown", metavar="SOURCE", help=UNKNOWN_HELP)

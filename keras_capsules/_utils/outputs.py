@@ -1,12 +1,12 @@
 """The one place that decides whether a file is ours to replace.
 
 Each folder that we write into has a record of the digests of what we wrote there. A file that is not in it, or that
-was changed since, is the user's. A folder of an earlier release has no record, so its files are known by their content.
+was changed since, is the user's. A run or a comparison of the first release has no record, so there alone its files are
+known by their content.
 """
 
 import contextlib
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -32,10 +32,7 @@ _SIGNATURES = {
     "results.csv": rb"\Amodel,seeds,parameters,accuracy_mean,accuracy_std,balanced_accuracy_mean,",
     "results.md": rb"\A\| Model +\| +Accuracy % \| +Macro-F1 % \| +Seeds \|[^\n]*\n(\|[^\n]*\n)+\Z",
     "results.tex": rb"\A\\begin\{tabular\}\{lrrrrr\}.* Macro-F1 \\% &.*\\end\{tabular\}\s*\Z",
-    "index.html": rb"\A<!doctype html>.{0,2000}\.tiles div \{ background: #eef3fa;",
-    "model.json": rb'\A\{\s*"class_names": \[.*"multi_label": .*"preparation": .*"files": \{',
 }
-_PREDICTIONS = rb"\Apath,label,score,"
 
 
 class ForeignFile(ValueError, FileExistsError):
@@ -75,14 +72,10 @@ def _is_of_an_earlier_release(path: Path) -> bool:
         return _holds_a_run(path.parent) and zipfile.is_zipfile(path)
     if path.name in ("curves.png", "inputs.png"):
         return _holds_a_run(path.parent) and _matches(path, rb"\A\x89PNG")
-    if path.name in ("recipe.toml", "history.csv", "splits.csv", "metrics.json"):
-        return _holds_a_run(path.parent) and _has_signature(path)
-    if path.stem == "results":
-        return _has_signature(path.with_name("runs.csv")) and _has_signature(path)
-    if path.name in ("model.onnx", "model.tflite") and _has_signature(description := path.with_name("model.json")):
-        with contextlib.suppress(ValueError):
-            return path.name in json.loads(description.read_bytes())["files"]
-    return _has_signature(path)
+    if path.stem in ("runs", "results"):
+        is_comparison = any(map(_holds_a_run, path.parent.glob("*/seed-*")))
+        return is_comparison and _has_signature(path.with_name("runs.csv")) and _has_signature(path)
+    return _holds_a_run(path.parent) and _has_signature(path)
 
 
 def is_ours(path: Path) -> bool:
@@ -97,8 +90,6 @@ def is_ours(path: Path) -> bool:
     if any(_line("", place) in record for place, record in records.items()):
         digest = _digest(path)
         return any(_line(digest, place) in record for place, record in records.items())
-    if path.suffix.lower() == ".csv" and _matches(path, _PREDICTIONS):  # the user chooses its name
-        return True
     return not records[path] and _is_of_an_earlier_release(path)
 
 

@@ -10,24 +10,22 @@ from PIL import Image
 
 from keras_capsules.preprocessing import signals
 
-SIDE = 16
+SIDE = 32
 JPEG_SIDE = 512  # a large JPEG's fingerprint is that of `decode(file, min_side=JPEG_SIDE)`
-DTYPE = np.dtype(
-    [
-        ("digest", "<u8"),
-        ("pixels", "u4"),  # their number
-        ("thumbnail", "f2", (SIDE, SIDE)),  # grey, with mean 0 and standard deviation 1
-        ("contrast", "f4"),  # the standard deviation that it had
-        ("colour", "f4", 3),  # the mean
-    ]
-)
+# The thumbnail is grey, and stretched to span 0 to 255. It is all 0 for a blank image, and for any other kind of input.
+DTYPE = np.dtype([("digest", "<u8"), ("pixels", "u4"), ("thumbnail", "u1", (SIDE, SIDE))])
+
+
+def orientations(images: np.ndarray) -> Iterator[np.ndarray]:
+    """The eight mirrored and quarter-turned views of a batch."""
+    return (np.rot90(side, turns, (1, 2)) for side in (images, images[:, ::-1]) for turns in range(4))
 
 
 @functools.lru_cache(256)
 def _shrinking(size: int) -> np.ndarray:
     """The `(SIDE, size)` matrix that blurs and shrinks a line of pixels. The blur hides how a copy was resampled."""
     distances = (np.arange(size) + 0.5) * SIDE / size - (np.arange(SIDE)[:, None] + 0.5)
-    weights = np.exp(-0.5 * (distances / max(0.7, 0.5 * SIDE / size)) ** 2)
+    weights = np.exp(-0.5 * (distances / max(0.5, 0.5 * SIDE / size)) ** 2)
     weights[weights < 1e-20] = 0  # as subnormal numbers, they would make every product several times slower
     return (weights / weights.sum(axis=1, keepdims=True)).astype("float32")
 
@@ -70,15 +68,12 @@ def of_arrays(inputs: np.ndarray) -> np.ndarray:
     count, height, width, channels = inputs.shape
     lines, strips = inputs.reshape(count, height, -1), (slice(top, top + 512) for top in range(0, height, 512))
     rows = sum(_shrinking(height)[:, strip] @ lines[:, strip].astype("float32") for strip in strips)
-    planes = np.reshape(rows, (count, SIDE, width, channels)).transpose(0, 3, 1, 2).reshape(-1, width)
-    small = (planes @ _shrinking(width).T).reshape(count, channels, SIDE, SIDE)
-    small[~np.isfinite(small)] = 0
-    grey = small.mean(axis=1)
-    grey -= grey.mean(axis=(1, 2), keepdims=True)
-    contrast, means = grey.std(axis=(1, 2)), small.mean(axis=(2, 3))
-    records["thumbnail"] = grey / np.where(contrast, contrast, 1)[:, None, None]
-    records["colour"] = means if channels == 3 else means.mean(axis=1, keepdims=True)
-    records["pixels"], records["contrast"] = height * width, contrast
+    grey = np.reshape(rows, (count, SIDE, width, channels)).mean(axis=3) @ _shrinking(width).T
+    grey[~np.isfinite(grey)] = 0
+    low, high = grey.min(axis=(1, 2), keepdims=True), grey.max(axis=(1, 2), keepdims=True)
+    is_blank = high - low <= 1e-5 * np.abs(high)  # up to the rounding of the products
+    records["thumbnail"] = np.rint(255 * (grey - low) / np.where(is_blank, np.inf, high - low))
+    records["pixels"] = height * width
     return records
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import progress, some
 from keras_capsules.data import fingerprints
+from keras_capsules.data.dataset import Split, spread
 from keras_capsules.data.pixel_file import PixelFile
 from keras_capsules.data.sources.raw_data import Part, Stream
 from keras_capsules.data.sources.readings import Request
-from keras_capsules.data.splits import Split, spread
 from keras_capsules.preprocessing import levels, resizing, signals
 from keras_capsules.preprocessing.decoding import (
     Decoded,
@@ -195,8 +195,8 @@ class Reader:
         preprocessor = self.preprocessor.with_steps(levels=_value_range(images))
         return PixelFile(map(preprocessor.fitted, progress(images, "Preprocessing images")), self.preprocessor)
 
-    def read(self, part: Part, labels: np.ndarray, shown: Callable[[str], str]) -> Split:
-        """`shown` gives a file's name as the user knows it."""
+    def read(self, part: Part, labels: np.ndarray, shown: Callable[[str], str], identities: dict[str, str]) -> Split:
+        """`shown` gives a file's name as the user knows it, and `identities` are those of `RawData`."""
         if isinstance(part.pictures, np.ndarray):
             return Split(self._from_arrays(part.pictures), labels, None, part.groups, source=part.pictures)
         failures: dict[int, str] = {}
@@ -215,7 +215,8 @@ class Reader:
                     yield np.zeros(self.preprocessor.shape, "uint8")
 
         names = list(map(shown, part.pictures)) if isinstance(part.pictures, list) else None
-        split = Split(PixelFile(pictures(), self.preprocessor), labels, names, part.groups, records)
+        pixels = PixelFile(pictures(), self.preprocessor)
+        split = Split(pixels, labels, names, part.groups, records, source=part.pictures, identities=identities)
         if failures and (not skip_unreadable or len(failures) == len(split)):
             raise UnreadableImage(f"{some(list(failures.values()), ' ')} --skip-unreadable leaves such files out.")
         for failure in failures.values():

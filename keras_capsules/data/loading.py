@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import os
 import re
+import shlex
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,17 +19,19 @@ from keras_capsules._utils.log import note, some
 from keras_capsules._utils.tables import printable
 from keras_capsules.data import inputs, overview, path_groups
 from keras_capsules.data.classes import number_classes
+from keras_capsules.data.dataset import Data, Origin, Split, check_pixels
 from keras_capsules.data.renaming import Renaming
 from keras_capsules.data.sources import archive, array_files, arrays, catalog, kinds
 from keras_capsules.data.sources.raw_data import RawData
 from keras_capsules.data.sources.readings import LeftOut, Request
-from keras_capsules.data.splits import Data, Origin, Split, check_pixels
+from keras_capsules.data.splits import ties
 from keras_capsules.preprocessing import signals
 from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES, Preprocessor
 from keras_capsules.spec import ModelSpec, spec_of
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 Purpose = Literal["reading", "training", "scoring", "unknown"]
+GROUPING = ("group_column", "group_pattern")
 _NEW_CLASSES = ("training", "unknown")  # the purposes for which the classes need not be the model's
 
 
@@ -71,18 +74,6 @@ def _find(source: Any, request: Request) -> RawData:
     if not name or path.suffix[1:].isalpha() or path.parent.name and path.parent.exists():
         raise FileNotFoundError(f"There is no file or folder {source}.")
     return catalog.read(str(source), request)
-
-
-def _check_choices(raw: RawData, request: Request) -> None:
-    """Refuses the settings that would mislead if they had no effect."""
-    if unknown := [name for name in request.asked if name not in request.picked]:
-        raise ValueError(f"There is no reading {unknown[0]!r} here. Without it, the data is read as {raw.reading}.")
-    column = request.settings.get("group_column", "none")
-    if column.lower() != "none" and all(part.groups is None for part in raw.parts.values()):
-        raise ValueError(
-            f"--group-column needs a table or an array of that name, but the data is read as "
-            f"{raw.reading}. For files, use --group-pattern."
-        )
 
 
 def _check_size(raw: RawData, model: Any, request: Request, strict: bool) -> None:
@@ -152,7 +143,7 @@ def load(
         file_column: The CSV's column of file names.
         label_column: The CSV's column of labels, several columns of 0 and 1 as `a,b,c`, or the name of an array.
         group_column: The column of groups, such as patients, which no split that we make divides. One with a name such
-            as `patient_id` is found without this; `"none"` ignores it.
+            as `patient_id` is found without this; `"none"` turns off all groups but duplicates.
         group_pattern: A regular expression that finds each file's group in its path, such as `patient\\d+`.
         label_separator: What separates several labels in one cell; by default `|`.
         images: The folder of the CSV's images, if they are not beside or below it.
@@ -220,7 +211,10 @@ class OpenSource:
     def decoded(self, model: keras.Model | ModelSpec | None) -> Data:
         """For a model, or else in a size that suits the pictures."""
         raw, request, only_scored = self.raw, self.request, self.purpose in ("scoring", "unknown")
-        if only_scored and (scored := next((s for s in ("test", "validation") if s in raw.parts), None)):
+        # A run on a source without a test split has taken its own from the training split.
+        has_own_test = self.purpose == "scoring" and model is not None and spec_of(model).seen.test
+        names = ("test",) if has_own_test else ("test", "validation")
+        if only_scored and (scored := next((name for name in names if name in raw.parts), None)):
             raw.parts = {scored: raw.parts[scored]}
         if model is None:
             preprocessor = inputs.inferred([raw.parts[split] for split in self._splits], request)
@@ -233,14 +227,58 @@ class OpenSource:
         elif prepare:
             request.warnings.append("--prepare has no effect: a trained model prepares pictures in its own way.")
         reader = inputs.Reader(list(raw.parts.values()), preprocessor, request, is_new)
-        splits = {split: reader.read(part, self.labels[split], self._name) for split, part in raw.parts.items()}
+        splits = {name: reader.read(x, self.labels[name], self._name, raw.identities) for name, x in raw.parts.items()}
+        for split in splits.values():
+            split.has_known_groups = request.has_known_groups
+        grouping = {name: request.settings[name] for name in GROUPING if name in request.settings}
+        with_relatives = "group_pattern" in grouping or grouping.get("group_column", "").lower() != "none"
+        # Otherwise they are looked for when they are needed. But an archive's files are gone by then.
+        if self.purpose in ("training", "scoring") or request.confined_to or not with_relatives:
+            splits = ties.tied(splits, with_relatives)
         steps = reader.preprocessor.preprocessing.to_dict()
         is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
-        origin = Origin(raw.reading, dict(reader.shapes.most_common()), _report(raw, request, self.shown), is_refined)
+        left_out = _report(raw, request, self.shown)
+        origin = Origin(raw.reading, dict(reader.shapes.most_common()), left_out, is_refined, grouping)
         steps = {key: value for key, value in steps.items() if key == "levels" or prepare or model is None}
         train, validation, test = map(splits.get, ("train", "validation", "test"))
         shape, value_range = preprocessor.shape, preprocessor.value_range
         return Data(train, validation, test, self.class_names, self.num_classes, shape, value_range, steps, origin)
+
+
+def _find_with_groups(place: Any, request: Request) -> RawData:
+    raw = _find(place, request)
+    parts, root = list(raw.parts.values()), request.settings.get("images")
+    root = os.path.expanduser(root or ("" if isinstance(place, (tuple, list)) else place))
+    root = root if os.path.isdir(root) else os.path.dirname(root) or "."
+    if pattern := request.get("group_pattern"):
+        raw.reading += path_groups.assign(parts, pattern, root)
+        request.has_known_groups = True
+    elif "group_column" not in request.settings and all(part.files and part.groups is None for part in parts):
+        raw.reading += path_groups.infer(parts, root)
+        request.has_known_groups = False
+    column = request.settings.get("group_column", "none")
+    if column.lower() != "none" and all(part.groups is None for part in parts):
+        raise ValueError(
+            f"--group-column needs a table or an array of that name, but the data is read as "
+            f"{raw.reading}. For files, use --group-pattern."
+        )
+    return raw
+
+
+def _find_for_model(place: Any, request: Request, model: Any, purpose: Purpose) -> tuple[RawData, Request]:
+    """Unless the user chooses the groups, they are those of the model's run, if the source has them."""
+    grouping = dict(spec_of(model).seen.grouping) if model is not None else {}
+    if purpose in _NEW_CLASSES and grouping.get("group_column", "").lower() == "none":
+        del grouping["group_column"]  # other data may need its groups
+    if grouping and request.settings.keys().isdisjoint(GROUPING):
+        trial = request.trial()
+        trial.settings = request.settings | grouping
+        with contextlib.suppress(ValueError):
+            raw = _find_with_groups(place, trial)
+            flags = " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in grouping.items())
+            trial.notes.append(f"The groups are those of the model's run: {flags}.")
+            return raw, trial
+    return _find_with_groups(place, request), request
 
 
 @contextlib.contextmanager
@@ -252,14 +290,11 @@ def opened(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> 
     if model is not None:
         request.kind, request.channels = spec_of(model).input_kind, spec_of(model).input_shape[-1]
     with _unpacked(source, request) as (place, shown):
-        raw, in_memory = _find(place, request), isinstance(source, (tuple, list))
-        if pattern := request.get("group_pattern"):
-            root = os.path.expanduser(settings.get("images") or ("" if in_memory else place))
-            root = root if os.path.isdir(root) else os.path.dirname(root) or "."
-            raw.reading += path_groups.assign(list(raw.parts.values()), pattern, root)
+        raw, request = _find_for_model(place, request, model, purpose)
         classes = number_classes(raw, class_names, None if purpose in _NEW_CLASSES else model, request)
-        _check_choices(raw, request)
-        yield OpenSource(purpose, raw, request, *classes, shown, in_memory)
+        if unknown := [name for name in request.asked if name not in request.picked]:
+            raise ValueError(f"There is no reading {unknown[0]!r} here. Without it, the data is read as {raw.reading}.")
+        yield OpenSource(purpose, raw, request, *classes, shown, isinstance(source, (tuple, list)))
 
 
 def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Data:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import ndimage
 
 from keras_capsules.data import fingerprints, inputs
+from keras_capsules.data.dataset import spread
 from keras_capsules.data.sources.raw_data import Part, Stream
 from keras_capsules.data.sources.readings import Request
-from keras_capsules.data.splits import spread
 from keras_capsules.preprocessing import affine
 from keras_capsules.preprocessing.decoding import Source, UnreadableImage, decode, shape_of
 from keras_capsules.preprocessing.preprocessor import Preprocessor

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_capsules._utils import checks
 from keras_capsules.data import loading
-from keras_capsules.data.splits import Data, Split
+from keras_capsules.data.dataset import Data, Split
 from keras_capsules.preprocessing import affine
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
@@ -32,8 +32,7 @@ class Derived:
 
 
 def _derived(split: Split, size: tuple[int, ...], make: Callable[[np.ndarray], np.ndarray]) -> Split:
-    inputs = Derived((len(split), *size, split.input_shape[2]), make)
-    return Split(inputs, split.labels, list(split.names()), split.groups)
+    return split.with_inputs(Derived((len(split), *size, split.input_shape[2]), make))
 
 
 def _corners(split: Split, size: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
@@ -102,7 +101,7 @@ class Pairs(Split):
         names = [f"{a} + {b}" for a, b in zip(first.names(), second.names())]
         shape = (len(first), *size, split.input_shape[2])
         super().__init__(Derived(shape, lambda rows: self.overlay(self._objects(rows))), labels, names, first.groups)
-        self.labels_per_input = 2
+        self.labels_per_input, self.ties = 2, first.ties
 
     def draw(self, random: np.random.Generator) -> tuple[Split, Split]:
         """The first and the second images of as many new pairs."""

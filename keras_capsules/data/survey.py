@@ -1,13 +1,14 @@
 """What there is to know of a data source before training on it."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from keras_capsules._utils.log import some
 from keras_capsules._utils.tables import printable
-from keras_capsules.data.splits import Data, Split
-from keras_capsules.data.splitting import NothingToTrainOn, Rules, make_splits
+from keras_capsules.data.dataset import Data, Split
+from keras_capsules.data.splits.holdout import NothingToTrainOn, Rules, make_splits
 
 RARE = 1 / 5  # a class with a smaller share of the largest one's inputs is rare
 
@@ -30,6 +31,7 @@ def cautions(data: Data, balanced: bool = False) -> list[str]:
             f"Some classes are rare in training: {some(rare)}, against {counts[order[-1]]:,} inputs of "
             f"{names[order[-1]]}. train weights them up, unless --class-weight or --shots is given."
         )
+    texts += data.splitting.conflicts if data.splitting else ()
     if absent := [names[i] for i in order if not counts[i]]:
         texts.append(f"The training split has no inputs of {some(absent)}, so these classes are not learned.")
     for name, split in others.items():
@@ -68,5 +70,5 @@ def summary(data: Data) -> dict[str, Any]:
         "shapes": [{"shape": list(shape), "count": count} for shape, count in data.origin.shapes.items()],
         "left_out": [{"reason": entry.reason, "paths": entry.paths} for entry in data.origin.left_out],
         "tied": splitting and printable(splitting.summary) or None,
-        "warnings": problems + cautions(data),
+        "warnings": problems + cautions(dataclasses.replace(data, splitting=splitting or None)),
     }

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
 from keras_capsules.data import Data
-from keras_capsules.data.splits import spread
+from keras_capsules.data.dataset import spread
 from keras_capsules.data.thumbnails import thumbnails
 
 MOST_CLASSES = 100

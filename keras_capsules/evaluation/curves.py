@@ -11,6 +11,7 @@ from sklearn import metrics
 
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.sources.arrays import plain_labels
+from keras_capsules.inference.probabilities import kind_of, probabilities
 
 Kind = Literal["roc", "precision_recall"]
 MOST_DRAWN = 10  # classes; there are that many colours
@@ -76,6 +77,7 @@ def averaged(classes: Sequence[int]) -> tuple[Sequence[int], str]:
 
 def _by_class(kinds: Sequence[Kind], labels: Any, scores: Any, class_names: Sequence[str] | None) -> Figure:
     labels, scores = plain_labels(labels), np.asarray(scores)
+    scores = probabilities(scores, kind_of(scores), labels.ndim == 2)
     classes = scored_classes(labels, scores.shape[1])
     if not classes:
         raise ValueError("A curve needs a class that some inputs have and others lack.")

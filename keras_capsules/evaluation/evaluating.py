@@ -11,24 +11,22 @@ import numpy as np
 from keras_capsules.data import Data, Split, protocols, unlabelled
 from keras_capsules.data.listing import find_images
 from keras_capsules.data.loading import load_for
+from keras_capsules.data.splits import ties
 from keras_capsules.evaluation import metrics, trust
 from keras_capsules.inference import answers, scoring, unseen
+from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.preprocessing.preprocessor import Preprocessor
+from keras_capsules.seen import SPLITS, SeenInputs
 from keras_capsules.spec import ModelSpec, spec_of
-
-SCOPES = {
-    "test": "the test split",
-    "validation": "the validation split, since there is no test split",
-    "all": "the whole source, which has no test split",
-}
 
 
 class Scored(NamedTuple):
     """The inputs that are scored."""
 
     split: Split
-    scope: str  # its key in `SCOPES`
+    name: str  # "test", "validation" or "all"
+    scope: str  # in words
     left_out: int  # as the model has trained on them
 
 
@@ -44,25 +42,53 @@ def _warn_of_loaded(spec: ModelSpec, data: Data, options: dict[str, Any]) -> Non
             warnings.warn(f"The data and the model differ in their {what}. Use data.load(source, model).", stacklevel=4)
 
 
+def _scope(part: str, roles: np.ndarray, seen: SeenInputs) -> tuple[str, str]:
+    """The name of what is scored, and that in words. `roles` are those of the scored inputs."""
+    new = np.count_nonzero(roles == "")
+    more = f", and {new:,} that are new to it" * bool(new)
+    if "validation" in roles:
+        use = "chose its epoch, so the score is optimistic" if seen.chose_epoch else "served only to calibrate it"
+        return "validation", f"the validation inputs of the model's run (they {use}){more}"
+    if part == "test":
+        return "test", "the test split"
+    if "test" in roles:
+        return "test", f"the test inputs of the model's run{more}"
+    if part == "validation":
+        return "validation", "the validation split, since there is no test split"
+    return "all", "the whole source, which has no test split"
+
+
+def _held_out(data: Data, seen: SeenInputs) -> Scored:
+    """The source's last split without the run's training inputs. The run's test inputs replace its validation ones."""
+    part, last = list(data.splits.items())[-1]
+    whole = Split.joined(list(data.splits.values())) if seen.test and part != "test" else last
+    roles = unseen.roles(whole, seen)
+    rows = np.flatnonzero((np.arange(len(whole)) >= len(whole) - len(last)) | (roles == "test"))
+    remedy = "Give it other inputs. --include-training (include_training=True) scores these all the same."
+    if "" not in roles and (whole.group_keys > 0).any():
+        remedy += " If the groups only share their names with those of the run, give --group-column none."
+    is_unseen = unseen.outside(roles[rows], ("train",), remedy)
+    rows, left_out = rows[is_unseen], int(np.sum(~is_unseen))
+    if "test" in roles[rows] or part == "test" and "" in roles[rows]:
+        rows = rows[roles[rows] != "validation"]
+    name, scope = _scope(part, roles[rows], seen)
+    scope += f", without {left_out:,} inputs that the model has trained on" * bool(left_out)
+    return Scored(whole.take(rows), name, scope, left_out)
+
+
 def select(
     model: keras.Model, source: Any, protocol: str = "none", include_training: bool = False, **options: Any
 ) -> Scored:
-    """The test split, or else the validation split, or else the whole source; without the model's training inputs."""
+    """The inputs that `evaluate` scores."""
     scoring.check_model(model)
     if isinstance(source, Data):
         _warn_of_loaded(spec_of(model), source, options)
     chosen = protocols.Protocol(protocol, model=model)
     data = source if isinstance(source, Data) else chosen.load("scoring", source, **options)
-    name, whole = list(data.splits.items())[-1]
-    remedy = "Give it other inputs. --include-training (include_training=True) scores these all the same."
-    split = whole if include_training else unseen.without(whole, spec_of(model).seen, ("train",), remedy)
-    tested = checked_split(model, chosen.for_testing(split, data))
-    return Scored(tested, "all" if name == "train" else name, len(whole) - len(split))
-
-
-def scope_of(scope: str, left_out: int) -> str:
-    """What was scored, in words."""
-    return SCOPES[scope] + f", without {left_out:,} inputs that the model has trained on" * bool(left_out)
+    seen = SeenInputs() if include_training else spec_of(model).seen
+    needed = data.splits if seen.test and not data.test else dict([data.splits.popitem()])
+    scored = _held_out(data.with_splits(dict.fromkeys(SPLITS) | ties.tied(needed)), seen)
+    return scored._replace(split=checked_split(model, chosen.for_testing(scored.split, data)))
 
 
 def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
@@ -80,18 +106,19 @@ def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
 
 
 def measured(model: keras.Model, split: Split, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:
-    """The model's scores, and all that `evaluate` makes of them."""
+    """The model's class probabilities, and all that `evaluate` makes of them."""
     unknown_batches = None if unknown is None else _unknown_batches(model, unknown)
     outputs = answers.of_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
-    scorer = metrics.Scorer(split.labels, split.labels_per_input, split.groups)
+    scorer = metrics.Scorer(split.labels, split.labels_per_input, split.units)
+    outputs["scores"] = probabilities(outputs["scores"], spec_of(model).score_kind, split.multi_label)
     result = scorer.summary([outputs["scores"]], spec_of(model).class_names)
     if split.angles is not None and "angle" in outputs:
         errors = np.abs((outputs["angle"] - split.angles + 180) % 360 - 180)
         result["angle_error"] = float(np.median(errors))
         result["intervals"]["angle_error"] = scorer.sample.median_interval(errors)
-    result["trust"] = trust.summary(split.labels, outputs, split.groups)
+    result["trust"] = trust.summary(split.labels, outputs, split.units)
     if unknown_batches is not None:
-        result["unknown"] = trust.against_unknown(model, scoring.batches_of(split), unknown_batches, split.groups)
+        result["unknown"] = trust.against_unknown(model, scoring.batches_of(split), unknown_batches, split.units)
     return outputs["scores"], result
 
 
@@ -107,7 +134,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores a model on the test split of `source`, or else on its validation split, or else on the whole of it.
 
-    Inputs that the model has trained on are left out, if it stores their digests.
+    A model from `train` recognizes the inputs of its run. Its training inputs are left out, and so are its validation
+    inputs if the source has its test inputs.
 
     Args:
         model: A model, a `.keras` file, a run folder or a pretrained name.
@@ -116,21 +144,21 @@ def evaluate(
             to one iteration.
         unknown: Inputs of none of the model's classes: a folder or list of pictures, or another source.
         protocol: Score on that standard test's images: `"affine"`, `"overlap"`, `"rotation"` or `"few_shot"`.
-        include_training: Score the training inputs too, which flatters the model.
+        include_training: Score the training inputs too, which makes the score optimistic.
         **options: Passed to `keras_capsules.data.load`.
 
     Returns:
-        `split` (`"test"`, `"validation"` or `"all"`), `count`, the number of training inputs `left_out`,
-        `accuracy`, `balanced_accuracy`, `macro_f1`, `auc`, and `per_class`, with each class's `sensitivity`
+        `split` (`"test"`, `"validation"` or `"all"`), that `scope` in words, `count`, the number of training inputs
+        `left_out`, `accuracy`, `balanced_accuracy`, `macro_f1`, `auc`, and `per_class`, with each class's `sensitivity`
         (also as `recall`), `specificity`, `precision`, `f1` and `auc`;
         `trust`, with the `calibration_error` and the accuracy at each `coverage`; and `robustness`
         and `unknown` if asked for. Under `"rotation"`, a `RotCapsNet` adds its median `angle_error` in degrees.
-        Beside the scores, at each level, `intervals` holds `[low, high]` for each, at 95%. Where the source has
-        groups, those are resampled; `groups` counts them, with each input that is in none.
+        Beside the scores, at each level, `intervals` holds `[low, high]` for each, at 95%. Groups, duplicates and
+        relatives count once in them; `groups` is their number, with each input that is in none.
     """
     model = usable(model)
-    split, scope, left_out = select(model, source, protocol, include_training, **options)
-    result = {"split": scope, "left_out": left_out} | measured(model, split, unknown)[1]
+    split, name, scope, left_out = select(model, source, protocol, include_training, **options)
+    result = {"split": name, "scope": scope, "left_out": left_out} | measured(model, split, unknown)[1]
     if robustness:
         from keras_capsules.evaluation.robustness import measure
 

@@ -209,7 +209,8 @@ class Sample:
     def test(self, estimate: Estimate) -> tuple[Interval, float]:
         """The interval of a `difference` of two accuracies, and the two-sided p-value of there being none.
 
-        One imagined win for each model keeps a few lone wins from counting, as in McNemar's exact test.
+        A pseudo-count of one is added to each model's wins, which makes the test conservative when the models rarely
+        disagree, as McNemar's exact test is.
         """
         variance, freedom = self._spread(estimate)
         doubt = 1 / (1 + variance * estimate.size**2) ** 4  # where the models hardly disagree, a win may be a group's

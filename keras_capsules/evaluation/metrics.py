@@ -1,4 +1,4 @@
-"""Accuracy, F1 and AUC of a model's scores, with their intervals."""
+"""Accuracy, F1 and AUC of a model's class probabilities, with their intervals."""
 
 import collections
 import dataclasses
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from keras_capsules.evaluation.intervals import Average, Estimate, Interval, Sample, difference
-from keras_capsules.inference.scoring import THRESHOLD, finite
+from keras_capsules.inference.probabilities import THRESHOLD
+from keras_capsules.inference.scoring import finite
 
 SCORES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
+IMBALANCED = 1.5  # from this ratio of the largest class to the smallest, models are compared by balanced accuracy
 Estimates = dict[str, Estimate]
 
 
@@ -124,9 +126,29 @@ class Scorer:
     def _over_runs(self, seeds: Sequence[Estimates]) -> Estimates:
         return {key: self.sample.over_runs([seed[key] for seed in seeds]) for key in seeds[0]}
 
+    @property
+    def compared_by(self) -> str:
+        """Where classes differ in size, a model that always names the largest could win by plain accuracy."""
+        if self.labels.ndim == 2 and self.each is None:
+            return "balanced_accuracy"
+        counts = self.labels.sum(axis=0) if self.labels.ndim == 2 else np.bincount(self.labels)
+        is_imbalanced = counts.max() >= IMBALANCED * counts[counts > 0].min()
+        return "balanced_accuracy" if is_imbalanced else "accuracy"
+
+    def _compared(self, scores: np.ndarray) -> Estimate:
+        if self.compared_by == "accuracy":
+            return self._accuracy(scores)
+        means: dict[str, Average] = collections.defaultdict(Average)
+        for estimates in self._classes(scores):
+            if estimates["sensitivity"].size or not self.labels.any():
+                self._add(means, estimates)
+        # A lone win counts most in the rarest class, so the test's pseudo-count is placed there.
+        balanced = means["balanced_accuracy"].result()
+        return dataclasses.replace(balanced, size=1 / (balanced.weights.max() or 1))
+
     def against(self, seeds: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> tuple[float, Interval, float]:
-        """By how much a model is more accurate than the reference, that difference's interval, and its p-value."""
-        pairs = zip(map(self._accuracy, seeds), map(self._accuracy, reference), strict=True)
+        """By how much a model's score `compared_by` exceeds the reference's, with its interval and its p-value."""
+        pairs = zip(map(self._compared, seeds), map(self._compared, reference), strict=True)
         gain = self.sample.over_runs([difference(*pair) for pair in pairs], self._folds)
         return gain.value, *self.sample.test(gain)
 

@@ -18,6 +18,7 @@ from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.curves import precision_recall_curves, roc_curves
 from keras_capsules.inference import scoring
 from keras_capsules.inference.pictures import overlay, plot_signal, strongest_slice
+from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
 from keras_capsules.models import anatomy, explanation
@@ -287,7 +288,7 @@ def worst_rows(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray
 def worst_mistakes(model: keras.Model, x: Any, y: Any, count: int = 16) -> Figure:
     """The images that the model got wrong by the widest margin, with the true and the predicted class."""
     x, labels, names = _batch(model, x), plain_labels(y), np.array(spec_of(model).labels)
-    scores = model.predict(x, verbose=0)
+    scores = probabilities(model.predict(x, verbose=0), spec_of(model).score_kind, labels.ndim == 2)
     worst = worst_rows(labels, scores, count)
     figure, grid = _grid(max(1, math.ceil(len(worst) / 8)), 8, 1.45, 0.35)
     if not len(worst):
@@ -295,7 +296,9 @@ def worst_mistakes(model: keras.Model, x: Any, y: Any, count: int = 16) -> Figur
     for axes, index in zip(grid.flat, worst):
         _show(axes, x[index], model)
         if labels.ndim == 2:
-            true, predicted = (", ".join(names[row]) or "none" for row in (labels[index] > 0, scores[index] > 0.5))
+            true, predicted = (
+                ", ".join(names[row]) or "none" for row in (labels[index] > 0, scores[index] > THRESHOLD)
+            )
         else:
             true, predicted = names[labels[index]], names[scores[index].argmax()]
         axes.set_title(

@@ -20,7 +20,7 @@ from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
 from keras_capsules.evaluation import curves, metrics, plots, robustness, score_tables, trust
-from keras_capsules.evaluation.evaluating import measured, scope_of, select
+from keras_capsules.evaluation.evaluating import measured, select
 from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
@@ -114,7 +114,7 @@ def _sections(
         yield (
             "ROC and precision-recall curves",
             curves.both(labels, scores, names),
-            "Each class against the rest, as the threshold on its score falls. AP is the average precision.",
+            "Each class against the rest, as the threshold on its probability falls. AP is the average precision.",
         )
     if not split.multi_label:
         yield (
@@ -134,7 +134,7 @@ def _sections(
         yield (
             "Worst mistakes",
             plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
-            "The wrong answers that the model was surest of, with its score. Wrong labels tend to turn up here.",
+            "The wrong answers that the model was surest of, with its probability. Wrong labels tend to turn up here.",
         )
     with contextlib.suppress(NoPositions):
         if can_be_drawn:
@@ -186,9 +186,9 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     """
     outputs.check(path := Path(out_dir).expanduser() / "index.html")
     model = resolve(model)
-    split, which, left_out = select(model, source, **options)
+    split, _, scope, _ = select(model, source, **options)
     scores, result = measured(model, split, unknown)
-    scope, intervals = scope_of(which, left_out), result["intervals"]
+    intervals = result["intervals"]
     calibration, groups = spec_of(model).calibration, result["groups"]
     # A model stores no count of its validation groups, which are taken to be as large as these.
     gap = calibration and trust.gap(

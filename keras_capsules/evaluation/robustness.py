@@ -10,9 +10,11 @@ from keras_capsules.data import Split
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.intervals import Sample
 from keras_capsules.inference import scoring
+from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.layers.base import RoutingLayer
 from keras_capsules.models.copying import copy_model
 from keras_capsules.preprocessing import affine
+from keras_capsules.spec import spec_of
 
 MOST_IMAGES = 1000
 CHANGES = {
@@ -53,7 +55,7 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
     split = split.take(np.sort(np.random.default_rng(0).permutation(len(split))[:MOST_IMAGES]))
     models = {"accuracy": model, "accuracy_one_iteration": without_routing(model)}
     changes = CHANGES if len(split.input_shape) == 3 else {"none": (0,)}
-    rows, sample = [], Sample(len(split), split.groups)
+    rows, sample, kind = [], Sample(len(split), split.units), spec_of(model).score_kind
     for change, amounts in changes.items():
         for amount in amounts:
             row: dict[str, Any] = {"change": change, "amount": amount, **dict.fromkeys(models), "intervals": {}}
@@ -61,7 +63,7 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
                 if variant is not None:
                     random = np.random.default_rng(0)
                     changed = (_changed(batch, change, amount, random) for batch in scoring.batches_of(split))
-                    scores = scoring.scores_of(variant, changed)
+                    scores = probabilities(scoring.scores_of(variant, changed), kind, split.multi_label)
                     accuracy = sample.mean(metrics.is_right(split.labels, scores, split.labels_per_input))
                     row[key], row["intervals"][key] = accuracy.value, sample.interval(accuracy)
             rows.append(row)

@@ -39,7 +39,7 @@ def robustness(rows: Sequence[Mapping[str, Any]]) -> Rows:
 def trust(result: Mapping[str, Any]) -> dict[str, Rows]:
     """The tables `confidence`, `coverage` and perhaps `unknown`."""
     known, unknown = result["trust"], result.get("unknown")
-    sure = "confidence" if known["calibrated"] else "score (not calibrated)"
+    sure = "confidence" if known["calibrated"] else "probability (not calibrated)"
     titles = {
         "mean_confidence": f"mean {sure}",
         "calibration_error": "calibration error",

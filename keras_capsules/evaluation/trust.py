@@ -54,7 +54,7 @@ def gap(validation: float | None, validation_count: float, test: float, test_cou
 
 
 def summary(labels: np.ndarray, outputs: dict[str, np.ndarray], groups: Any = None) -> dict[str, Any]:
-    """From a model's `answers`. Without a calibration, the best score stands for the confidence."""
+    """From `answers` whose `scores` are probabilities. Without a calibration, the highest is the confidence."""
     scores = outputs["scores"]
     confidence = outputs.get("confidence", scores.max(axis=1))
     right = scoring.presence(labels, scores.shape[1])[np.arange(len(labels)), scores.argmax(axis=1)]
@@ -125,7 +125,7 @@ def against_unknown(
         signals["feature_distance"] = np.concatenate(distances)
     if "distance" in both:  # a head on a body measures its own, to its training inputs
         signals["feature_distance"] = both["distance"]
-    if calibration is not None:
+    if calibration is not None and calibration["threshold"] is not None:
         tensors = {key: ops.convert_to_tensor(x) for key, x in both.items() if key in ("scores", "error", "distance")}
         signals["known"] = np.where(
             both["blank"], np.inf, ops.convert_to_numpy(answers.ood_score(calibration, tensors))

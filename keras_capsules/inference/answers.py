@@ -11,6 +11,7 @@ from keras_capsules._kernels import convolution
 from keras_capsules._utils.tensors import best_of
 from keras_capsules._utils.types import Tensor
 from keras_capsules.inference import scoring
+from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.layers.recording import recorded_calls
 from keras_capsules.models import anatomy
 from keras_capsules.models.capsule_head import MapNormalization
@@ -47,7 +48,7 @@ def signals(model: keras.Model, images: Tensor, draws: bool = True) -> Columns:
         return outputs
     drawn_classes = best_of(scores)
     if spec_of(model).multi_label:
-        drawn_classes = ops.maximum(drawn_classes, ops.cast(scores > scoring.THRESHOLD, "float32"))
+        drawn_classes = ops.maximum(drawn_classes, ops.cast(scores > THRESHOLD, "float32"))
     target, drawn = anatomy.target_and_reconstruction(
         model, images, anatomy.scored_capsules(model, calls), drawn_classes, False
     )
@@ -84,13 +85,12 @@ def answers(model: keras.Model, images: Tensor) -> Columns:
     calibration = spec_of(model).calibration
     if calibration is None:
         return signals(model, images, draws=False)
-    outputs = signals(model, images)
-    in_distribution = ood_score(calibration, outputs) <= calibration["threshold"]
-    return {
-        "scores": outputs["scores"],
-        "confidence": ops.sigmoid(odds(calibration, outputs["scores"])),
-        "known": ops.logical_and(in_distribution, ops.logical_not(is_blank(model, images))),
-    } | ({"angle": outputs["angle"]} if "angle" in outputs else {})
+    outputs = signals(model, images, draws=calibration["threshold"] is not None)
+    columns = {"scores": outputs["scores"], "confidence": ops.sigmoid(odds(calibration, outputs["scores"]))}
+    if calibration["threshold"] is not None:
+        in_distribution = ood_score(calibration, outputs) <= calibration["threshold"]
+        columns["known"] = ops.logical_and(in_distribution, ops.logical_not(is_blank(model, images)))
+    return columns | ({"angle": outputs["angle"]} if "angle" in outputs else {})
 
 
 def collect(

@@ -16,17 +16,19 @@ from scipy import optimize, special, stats
 from keras_capsules._utils import outputs
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, Split, load
-from keras_capsules.data.splitting import hold_out
+from keras_capsules.data.splits.holdout import Rules, make_splits
 from keras_capsules.inference import answers, scoring, unseen
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.migrations import migrated
 from keras_capsules.models.pretrained import path_of
-from keras_capsules.spec import Calibration, SeenInputs, spec_of
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import Calibration, spec_of
 
 KNOWN_SHARE = 0.97  # of the inputs that are like the validation images
-LEAST_IMAGES = 2
-FEW_IMAGES = 50
+LEAST_FOR_CONFIDENCE = 4  # inputs; so few right answers give a confidence of 5 in 6
+LEAST_FOR_KNOWN = 20
+FEW_INPUTS = 50  # fewer give a rough calibration
 
 
 def _slopes(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float, float | None]:
@@ -65,10 +67,12 @@ def fitted(labels: np.ndarray, signals: dict[str, np.ndarray]) -> Calibration:
     """The calibration for inputs with these labels and these `answers.signals`."""
     slope, log_slope, offset = _slopes(labels, scoring.finite(signals["scores"]))
     calibration = Calibration(
-        count=len(labels), slope=slope, log_slope=log_slope, offset=offset, ood_statistics={}, threshold=0
+        count=len(labels), slope=slope, log_slope=log_slope, offset=offset, ood_statistics={}, threshold=None
     )
     if labels.ndim == 1:
         calibration["accuracy"] = float(np.mean(signals["scores"].argmax(axis=1) == labels))
+    if len(labels) < LEAST_FOR_KNOWN:
+        return calibration
     tensors = {key: ops.convert_to_tensor(value) for key, value in signals.items()}
     for name, signal in answers.ood_signals(calibration, tensors).items():
         values = ops.convert_to_numpy(signal)
@@ -84,22 +88,22 @@ def _on_inputs(model: CapsuleModel, split: Split) -> Calibration:
 
 def on_split(model: keras.Model, split: Any) -> Calibration | None:
     """The calibration on validation data, if that is a split of enough images and the model can store one."""
-    is_possible = isinstance(model, CapsuleModel) and isinstance(split, Split) and len(split) >= LEAST_IMAGES
+    is_possible = isinstance(model, CapsuleModel) and isinstance(split, Split) and len(split) >= LEAST_FOR_CONFIDENCE
     return _on_inputs(model, split) if is_possible else None
 
 
 def _held_out(data: Data, fraction: float | None, has_digests: bool) -> Split | None:
-    """What a run on this source would have validated on, for a model that recognizes none of it."""
-    assert data.train is not None
+    """The part to calibrate on, of a source of which the model recognizes nothing."""
+    split = data.train
     if fraction is not None or data.test is not None:
-        return hold_out(data.train, 0.1 if fraction is None else fraction)[1]
-    if not has_digests:
+        split = make_splits(data.with_splits({"test": None}), Rules(validation_fraction=fraction or 0.1)).validation
+    if split and not has_digests:
         warnings.warn(
-            f"All {len(data.train):,} images are used, so the model must not have trained on them. If it has, give the "
-            "validation_fraction of that run (by default 0.1).",
+            f"The model has no record of its training inputs, and must not have trained on the {len(split):,} images "
+            "that are used here.",
             stacklevel=4,
         )
-    return data.train
+    return split
 
 
 def _unseen(data: Data, fraction: float | None, seen: SeenInputs) -> Split | None:
@@ -107,18 +111,15 @@ def _unseen(data: Data, fraction: float | None, seen: SeenInputs) -> Split | Non
     remedy = "Calibration needs labelled inputs that the model has neither trained nor been tested on."
     if (split := data.validation or data.train) is None:
         raise ValueError("The data has only a test split, which would then no longer test the calibration.")
-    is_known = bool(seen) and any(seen.contains(name, split.digests).any() for name in vars(seen))
-    if not is_known and not data.validation:
+    roles = unseen.roles(split, seen)
+    if (roles == "").all() and not data.validation:
         return _held_out(data, fraction, bool(seen))
     if fraction is not None:
         reason = "the data has a validation split" if data.validation else "the model knows its training inputs"
         warnings.warn(f"validation_fraction has no effect: {reason}.", stacklevel=3)
-    try:
-        return unseen.without(split, seen, ("train", "test"), remedy)
-    except unseen.NothingUnseen:
-        if not (data.validation and data.train):
-            raise
-    return unseen.without(data.train, seen, ("train", "test"), remedy)  # its run had no use for that split either
+    if data.validation and data.train and np.isin(roles, ("train", "test")).all():  # its run had no use for it either
+        split, roles = data.train, unseen.roles(data.train, seen)
+    return split.take(unseen.outside(roles, ("train", "test"), remedy))
 
 
 def _store(calibration: Calibration, source: Path, partial: Path) -> None:
@@ -137,7 +138,7 @@ def calibrate(
     """Teaches a model its `confidence` and what it knows, from labelled images that it has not trained on.
 
     Those are the validation split, or else the training split, without the training and test inputs of the model's
-    run. For a model that knows none of the inputs, a source with a test split gives the part that `train` holds out.
+    run. For a model that knows none of the inputs, a source with a test split gives a tenth of its training split.
 
     Args:
         model: A model, a `.keras` file or a run folder, which is changed in place; or a pretrained name. A plain Keras
@@ -163,14 +164,15 @@ def calibrate(
     if in_place and not isinstance(given, CapsuleModel):
         raise ValueError(f"{path} is a plain Keras model, which cannot hold a calibration. Name a new file with --out.")
     seen = spec_of(given).seen
-    if not seen and not options.get("group_pattern"):  # its run was split by no column that it was not told of
-        options["group_column"] = options.get("group_column") or "none"
     data = source if isinstance(source, Data) else load(source, given, **options)
     split = _unseen(data, validation_fraction, seen)
-    if split is None or len(split) < LEAST_IMAGES:
-        raise ValueError(f"Calibration needs {FEW_IMAGES} validation images or more, but has {len(split or ())}.")
-    if len(split) < FEW_IMAGES:
-        warnings.warn(f"A calibration on {len(split)} images is rough. Give it {FEW_IMAGES} or more.", stacklevel=2)
+    if split is None or len(split) < LEAST_FOR_CONFIDENCE:
+        raise ValueError(f"Calibration needs {FEW_INPUTS} validation images or more, but has {len(split or ())}.")
+    if len(split) < FEW_INPUTS:
+        lacking = f", and gives no known below {LEAST_FOR_KNOWN}" * (len(split) < LEAST_FOR_KNOWN)
+        warnings.warn(
+            f"A calibration on {len(split)} images is rough{lacking}. Give it {FEW_INPUTS} or more.", stacklevel=2
+        )
     model = given if isinstance(given, CapsuleModel) else CapsuleModel(given.inputs, given.outputs, given.name)
     model.calibration = calibration = _on_inputs(model, checked_split(model, split))
     if target:

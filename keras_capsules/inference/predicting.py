@@ -14,6 +14,7 @@ from keras_capsules.data.listing import stem
 from keras_capsules.data.thumbnails import thumbnails
 from keras_capsules.inference import answers, scoring
 from keras_capsules.inference.pictures import PictureFolder, overlay
+from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.inference.scoring import usable
 from keras_capsules.inference.separating import save_objects
 from keras_capsules.models import explanation
@@ -53,9 +54,10 @@ def predict(
 
     Returns:
         For each input its `path` (None for one in memory), `label` and `score`, and in a file of several its `row`,
-        from 0. A multi-label model adds `labels`, all above 0.5.
+        from 0. A multi-label model adds `labels`, those whose probability is above 0.5.
         `confidence` is the probability that `label` is right, and `known` whether the picture is
-        like those that the model learned from. Both are None without a calibration, but a blank is never known.
+        like those that the model learned from. Each is None unless a calibration has had enough inputs for it,
+        but a blank is never known.
         A `RotCapsNet` adds `angle`, as in `model.angles`. `separate` adds `objects`, the two labels.
     """
     if top_k is not None:
@@ -86,6 +88,7 @@ def predict(
             for item, pixels in zip(items, thumbnails(batch, preprocessor.value_range)):
                 inputs_folder.save(pixels, _picture_name(item))
         blanks = ops.convert_to_numpy(answers.is_blank(model, ops.convert_to_tensor(batch)))
+        is_present = probabilities(outputs["scores"], spec.score_kind, spec.multi_label) > THRESHOLD
         for index, (item, scores) in enumerate(zip(items, outputs["scores"])):
             order = np.argsort(-scores, kind="stable")
             result: dict[str, Any] = {"path": item.path} | ({} if item.row is None else {"row": item.row})
@@ -96,7 +99,7 @@ def predict(
             if "angle" in outputs:
                 result["angle"] = outputs["angle"][index].item()
             if spec.multi_label:
-                result["labels"] = [names[i] for i in order if scores[i] > scoring.THRESHOLD]
+                result["labels"] = [names[i] for i in order if is_present[index, i]]
             if objects:
                 result["objects"] = objects[index]
             if top_k:

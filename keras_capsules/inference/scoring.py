@@ -9,12 +9,11 @@ import keras
 import numpy as np
 
 from keras_capsules._kernels import convolution
-from keras_capsules.data.splits import Split, check_pixels
+from keras_capsules.data.dataset import Split, check_pixels
 from keras_capsules.models.copying import inference_copy
 from keras_capsules.models.pretrained import resolve
 from keras_capsules.spec import HasSpec, spec_of
 
-THRESHOLD = 0.5  # above it, a multi-label model's class counts as present
 MANY_INPUTS = 500
 _RETRAIN = "Train it again with a lower --learning-rate, or without --mixed-precision."
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
-from keras_capsules.data.splitting import tied_to
-from keras_capsules.spec import SeenInputs
+from keras_capsules.data.splits import recognition, ties
+from keras_capsules.seen import SPLITS, SeenInputs
 
 _TITLES = {"train": "training", "test": "test"}
 
@@ -14,23 +14,26 @@ class NothingUnseen(ValueError):
     """Every input has had a part in the model."""
 
 
-def without(split: Split, seen: SeenInputs, splits: tuple[str, ...], remedy: str) -> Split:
-    """`split` without the inputs of the model's run that were in `splits`, and says so.
+def roles(split: Split, seen: SeenInputs) -> np.ndarray:
+    """For each input, the split of the model's run that has it or one tied to it, or else the empty string."""
+    own = recognition.roles(split, seen) if seen else np.full(len(split), "")
+    if len(set(own)) == 1:
+        return own
+    found = ties.tied({"all": split})["all"].ties
+    assert found is not None
+    bound, related = (
+        np.select([ties.spread_over(found[key], own == name) for name in SPLITS], SPLITS, "")
+        for key in ("bound", "unit")
+    )
+    return np.where(bound == "", related, bound)  # what the run has held out stays so, whatever it looks like
 
-    Their copies and the rest of their groups go too.
-    """
-    if not seen:
-        return split
-    marks = {_TITLES[name]: seen.contains(name, split.digests) for name in splits}
-    marked = np.any(list(marks.values()), axis=0)
-    kinds = " or ".join(title for title, mark in marks.items() if mark.any())
-    excluded = tied_to(split, marked)
+
+def outside(found: np.ndarray, splits: tuple[str, ...], remedy: str) -> np.ndarray:
+    """Which inputs have none of these `roles`. It says how many others there are, and raises if all are others."""
+    excluded, kinds = np.isin(found, splits), " or ".join(_TITLES[name] for name in splits if name in found)
+    reason = f"the model's {kinds} inputs, or their duplicates, groups and relatives"
     if excluded.all():
-        raise NothingUnseen(f"All {len(split):,} inputs are the model's {kinds} inputs, or tied to them. {remedy}")
+        raise NothingUnseen(f"All {len(found):,} inputs are {reason}. {remedy}")
     if excluded.any():
-        tied = excluded.sum() - marked.sum()
-        more = f", and {tied:,} that are copies of them or in their groups" if tied else ""
-        note(
-            f"Left out {excluded.sum() - tied:,} of {len(split):,} inputs, which are the model's {kinds} inputs{more}."
-        )
-    return split.take(~excluded)
+        note(f"Left out {excluded.sum():,} of {len(found):,} inputs, which are {reason}.")
+    return ~excluded

@@ -13,10 +13,11 @@ from ai_edge_quantizer import qtyping, quantizer
 
 from keras_capsules._utils.log import note, progress
 from keras_capsules.data import Data, Split
-from keras_capsules.data.splits import check_pixels, spread
+from keras_capsules.data.dataset import check_pixels, spread
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.evaluating import select
 from keras_capsules.inference import scoring
+from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.inference.unseen import NothingUnseen
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import litert
@@ -66,7 +67,7 @@ def _tried(content: bytes, split: Split, feed: Feed) -> _Trial:
 
 def _agreement(before: Answers, after: Answers, multi_label: bool) -> dict[str, float]:
     """The share of inputs with the same labels, and with the same value of each output that is true or false."""
-    labels = before["scores"] > scoring.THRESHOLD if multi_label else before["scores"].argmax(axis=1)
+    labels = before["scores"] > THRESHOLD if multi_label else before["scores"].argmax(axis=1)
     flags = {name: float(np.mean(values == after[name])) for name, values in before.items() if values.dtype == bool}
     return {"labels": metrics.accuracy(labels, scoring.finite(after["scores"]))} | flags
 
@@ -80,7 +81,7 @@ def quantize(
 ) -> tuple[bytes, dict[str, Any]]:
     """The model in int8, and how it compares with the float one on the split that `evaluate` scores."""
     try:
-        split, scope, _ = select(model, data)
+        split, scope, *_ = select(model, data)
     except NothingUnseen:  # agreement, which decides, needs no labels; the accuracy is marked as that of training
         split, scope = select(model, data, include_training=True).split, "training"
     examples = data.train or data.validation or split

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw
 from keras_capsules._kernels import hardware
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
-from keras_capsules.inference import scoring
 from keras_capsules.inference.answers import answers, ood_score, signals
+from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.models import anatomy
 from keras_capsules.models.copying import with_precision
 from keras_capsules.preprocessing import resizing
@@ -59,7 +59,7 @@ def _is_close(model: keras.Model, images: Tensor, scores: np.ndarray) -> np.ndar
     reach = 2 * TOLERANCE * max(1, np.abs(scores).max())
     is_tied = (scores > scores.max(axis=1, keepdims=True) - reach).sum(axis=1) > 1
     if spec.multi_label:
-        is_tied |= (np.abs(scores - scoring.THRESHOLD) < reach).any(axis=1)
+        is_tied |= (np.abs(scores - THRESHOLD) < reach).any(axis=1)
     return is_tied | (np.abs(excess) < TOLERANCE_OF_THRESHOLD)
 
 

@@ -60,7 +60,7 @@ def test_evaluate_says_what_it_scored(trained, cli):
     )
     assert [row["count"] for row in result["per_class"]] == [0, 3, 3]
     assert (
-        "no test split, without 81 inputs that the model has trained on: 9 images"
+        "(they served only to calibrate it), without 81 inputs that the model has trained on: 9 images"
         in cli("evaluate", run, "--data", data / "Train")[1]
     )
 

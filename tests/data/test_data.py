@@ -7,13 +7,10 @@ import unicodedata
 import numpy as np
 import pytest
 from helpers import class_folders, needs_tensorflow, patterns, save_picture, small_model
-from hypothesis import given
-from hypothesis import strategies as st
 
 import keras_capsules as kc
-from keras_capsules.data import Split, load
+from keras_capsules.data import load
 from keras_capsules.data.sources.cells import check_spelling
-from keras_capsules.data.splitting import hold_out
 
 X, Y = patterns(6, 3, (8, 8, 1))
 NAMES = ["café", "dog, big", "ক"]
@@ -96,7 +93,7 @@ def test_a_folder_costs_no_memory_for_its_pixels(tmp_path):
         tracemalloc.stop()
         return highest
 
-    assert peak(600) - peak(200) < 400 * 1000  # an image is 12,288 bytes
+    assert peak(600) - peak(200) < 400 * 1500  # an image is 12,288 bytes, and its thumbnail 1,024
 
 
 def test_the_raw_cmaterdb_folders(shared):
@@ -329,16 +326,3 @@ def test_the_stock_builders_load(tfds, name):
 
     builder, _, label = builder_of(name)
     assert builder.info.features[label].num_classes == (100 if name == "cifar100" else 10)
-
-
-@given(st.lists(st.integers(1, 60), min_size=1, max_size=8), st.floats(0.05, 0.5), st.integers(0, 99))
-def test_held_out_parts_are_stratified_and_leave_every_class_in_training(counts, fraction, seed):
-    labels = np.repeat(np.arange(len(counts)), counts)
-    split = Split(np.arange(len(labels))[:, None], labels)
-    np.random.seed(seed)
-    rest, held = hold_out(split, fraction)
-    kept = np.bincount(rest.labels, minlength=len(counts))
-    assert kept.min() >= 1 and np.abs(counts - kept - fraction * np.array(counts)).max() <= 1
-    assert sorted([*rest.inputs().ravel(), *(held.inputs().ravel() if held else ())]) == list(range(len(labels)))
-    np.random.seed(seed + 1)
-    np.testing.assert_array_equal(hold_out(split, fraction)[0].inputs(), rest.inputs())

@@ -12,7 +12,7 @@ from PIL import Image
 import keras_capsules as kc
 from keras_capsules._cli import data_command
 from keras_capsules.data import load, loading
-from keras_capsules.data.splitting import Rules, make_splits
+from keras_capsules.data.splits.holdout import Rules, make_splits
 from keras_capsules.data.thumbnails import thumbnails
 from keras_capsules.spec import Preprocessing
 
@@ -225,7 +225,7 @@ def test_only_equal_recordings_are_copies():
     others = [first[::-1], -first, first.repeat(2, axis=0), first + 0.001]
     data = load(([first, np.r_[first, [[np.nan]]], *others], [0, 0, 0, 1, 1, 1]))
     assert len(set(data.train.digests)) == 5
-    assert make_splits(data, Rules(validation_fraction=0)).splitting.summary.startswith("2 inputs are copies")
+    assert make_splits(data, Rules(validation_fraction=0)).splitting.summary.count("(2 duplicates") == 1
 
 
 def test_other_lengths_for_a_trained_model():

@@ -1,4 +1,4 @@
-"""Copies and groups stay on one side of every split."""
+"""Duplicates and groups stay on one side of every split."""
 
 import collections
 import io
@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data import copies, fingerprints
-from keras_capsules.data.splitting import NothingToTrainOn, Rules, hold_out, make_splits
-from keras_capsules.spec import SeenInputs
+from keras_capsules.data import fingerprints
+from keras_capsules.data.splits import ties
+from keras_capsules.data.splits.holdout import NothingToTrainOn, Rules, make_splits
+from keras_capsules.seen import SeenInputs
 
 
 def photo(seed, size=(90, 120)):
@@ -56,7 +57,7 @@ def test_copies_are_tied_and_other_pictures_are_not(change, tmp_path):
     data = make_splits(kc.data.load(tmp_path), Rules(0.2, 0.25))
     assert all(len(splits) == 1 for splits in sides(data).values())
     assert [len(split) for split in data.splits.values()] == [24, 8, 8]
-    assert data.splitting.summary == "40 inputs are copies of one another, in 20 sets"
+    assert data.splitting.summary == "20 groups are kept whole (40 duplicates, 40 files with related names)"
     assert len({row.group for row in data.splitting.rows}) == 20
 
 
@@ -83,9 +84,29 @@ def test_digests_are_pinned_and_do_not_depend_on_the_model(tmp_path):
 def test_pictures_that_are_merely_alike_are_no_copies():
     x, y = patterns(60, 3, (96, 96, 1))
     sample = kc.data.load("sample")
-    for parts, most in (([kc.data.Split(x, y)], 0), ([sample.train, sample.test], 0.005)):
-        family = copies.families(sum(map(len, parts)), copies.pairs_of_copies(parts))
-        assert (np.bincount(family)[family] > 1).mean() <= most
+    for splits, most in (({"train": kc.data.Split(x, y)}, 0), (sample.splits, 0.005)):
+        units = np.concatenate([split.units for split in ties.tied(splits).values()])
+        assert 1 - len(set(units)) / len(units) <= most
+
+
+def test_under_a_fixed_camera_a_small_difference_makes_no_duplicate():
+    """All thumbnails are nearly the same. The test split's images differ from training images by one small spot."""
+    random, x = np.random.default_rng(0), np.stack([np.asarray(photo(0, (256, 256))) // 2] * 60)
+    for image, (top, left) in zip(x, random.integers(0, 250, (60, 2))):
+        image[top : top + 4, left : left + 4] += 100
+    source = kc.data.load((x, np.arange(60) % 2))
+    assert [len(split) for split in make_splits(source, Rules(0.2, 0.25)).splits.values()] == [36, 12, 12]
+    source.train, source.test = source.train.take(slice(30)), source.train.take(slice(30, None))
+    assert len(make_splits(source, Rules(validation_fraction=0)).train) == 30
+
+
+def test_duplicates_with_different_labels_are_named(tmp_path):
+    for index in range(8):
+        save_picture(np.asarray(photo(index)), tmp_path / "ab"[index % 2] / f"{index}.png")
+    assert not make_splits(kc.data.load(tmp_path), Rules()).splitting.conflicts
+    save_picture(np.asarray(CHANGES["halved"](photo(4))), tmp_path / "b" / "twin.png")
+    [conflict] = make_splits(kc.data.load(tmp_path), Rules()).splitting.conflicts
+    assert "4.png and" in conflict and "twin.png" in conflict
 
 
 def test_different_ones_of_mnist_are_no_copies(shared):
@@ -129,7 +150,11 @@ def test_the_sources_test_split_stays_whole_and_its_copies_leave(leaking):
     assert all(row.split == "left out" for row in data.splitting.rows if "_copy" in row.input)
     assert "3 inputs are left out" in data.splitting.summary
     kept = make_splits(source, Rules(keep_copies=True))
-    assert [len(split) for split in kept.splits.values()] == [14, 7, 6] and "like training" in kept.splitting.summary
+    assert [len(split) for split in kept.splits.values()] == [
+        14,
+        7,
+        6,
+    ] and "their group in training" in kept.splitting.summary
 
 
 def test_a_split_that_copies_all_of_training(leaking):
@@ -142,12 +167,54 @@ def test_a_split_that_copies_all_of_training(leaking):
         make_splits(kc.data.load(leaking), Rules())
 
 
+def numbered(labels, groups=None):
+    """A source whose inputs are their own row numbers."""
+    split = kc.data.Split(np.arange(len(labels))[:, None], labels, groups=groups)
+    return kc.data.Data(split, None, None, None, labels.max() + 1, (1,), (0, 1))
+
+
+def held_out(labels, fraction, groups=None):
+    data = make_splits(numbered(labels, groups), Rules(validation_fraction=fraction))
+    return data.train, data.validation
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=8), st.floats(0.05, 0.5), st.integers(0, 99))
+def test_held_out_parts_are_stratified_and_leave_every_class_in_training(counts, fraction, seed):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    np.random.seed(seed)
+    rest, held = held_out(labels, fraction)
+    kept = np.bincount(rest.labels, minlength=len(counts))
+    assert kept.min() >= 1 and np.abs(counts - kept - fraction * np.array(counts)).max() <= 1
+    assert sorted([*rest.inputs().ravel(), *(held.inputs().ravel() if held else ())]) == list(range(len(labels)))
+    np.random.seed(seed + 1)
+    np.testing.assert_array_equal(held_out(labels, fraction)[0].inputs(), rest.inputs())
+
+
+@given(seeds, st.sampled_from([1, 3]))
+def test_the_splits_stay_in_place_as_the_data_grows(seed, size):
+    groups = np.arange(700) // size
+    labels, names = groups % 2, np.random.default_rng(seed).permutation(700)[groups]
+    before, after = (
+        make_splits(numbered(labels[:count], names[:count] if size > 1 else None), Rules(0.2, 0.2))
+        for count in (600, 700)
+    )
+    for name, split in before.splits.items():
+        assert np.isin(split.digests, after.splits[name].digests).mean() > 0.85
+
+
+def test_a_fine_tuned_run_inherits_the_splits_and_learns_from_what_is_new():
+    first = make_splits(numbered(np.arange(120) % 2), Rules(0.2, 0.1))
+    again = make_splits(numbered(np.arange(140) % 2), Rules(0.2, 0.1), first.splitting.seen)
+    assert all(set(split.names()) <= set(again.splits[name].names()) for name, split in first.splits.items())
+    assert len(again.train) - len(first.train) == 14
+
+
 @given(seeds, st.integers(1, 6), st.sampled_from([0.1, 0.2, 0.5]))
 def test_groups_stay_whole_and_every_class_stays_in_training(seed, size, fraction):
     random = np.random.default_rng(seed)
     groups = random.integers(0, 240 // size, 240)
     labels = np.where(random.random(240) < 0.2, random.integers(0, 3, 240), groups % 3)
-    rest, held = hold_out(kc.data.Split(np.zeros((240, 1)), labels, groups=groups), fraction)
+    rest, held = held_out(labels, fraction, groups)
     assert not set(rest.groups) & set(held.groups) and set(rest.labels) == set(held.labels) == {0, 1, 2}
     assert len(held) / 240 == pytest.approx(fraction, abs=0.05)
 

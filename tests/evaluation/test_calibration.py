@@ -104,7 +104,7 @@ def test_calibrate_changes_nothing_else_and_never_sees_test_images(run, cli, tmp
     np.savez(tmp_path / "two.npz", **dict(zip(["x_train", "y_train", "x_test", "y_test"], patterns(600, 3) * 2)))
     assert kc.calibrate(model, tmp_path / "two.npz").calibration["count"] == 60
     assert kc.calibrate(model, patterns(90, 3, seed=77)).calibration["count"] == 90  # its digests know none of them
-    with pytest.warns(UserWarning, match="must not have trained on them") as caught:
+    with pytest.warns(UserWarning, match="must not have trained on the 90 images") as caught:
         assert kc.calibrate(small_model(class_names=NAMES), patterns(90, 3)).calibration["count"] == 90
     assert not any("no effect" in str(warning.message) for warning in caught)
     status, _, errors = cli("calibrate", "capsnet_small_mnist", "--data", tmp_path / "data")

@@ -212,9 +212,22 @@ def test_evaluate_resamples_the_sources_groups(cli, tmp_path):
 
 def test_the_curves_have_scikit_learns_areas():
     labels, scores, _ = drawn(np.random.default_rng(0), [1] * 50, 0)
+    scores = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
     areas = {kc.plots.roc_curves: reference.roc_auc_score}
     areas[kc.plots.precision_recall_curves] = reference.average_precision_score
     for plot, area in areas.items():
         [axes] = plot(labels, scores, ["_a", "$b$"]).axes
         assert axes.get_legend().get_texts()[1].get_text().endswith(f" {area(labels, scores[:, 1]):.3f})")
         assert reference.auc(*axes.lines[1].get_data()) == pytest.approx(area(labels, scores[:, 1]))
+
+
+@pytest.mark.parametrize("rare", [5, 30])
+def test_with_a_rare_class_equal_models_seldom_differ_and_a_constant_answer_loses(rare):
+    random, labels = np.random.default_rng(0), (np.arange(300) < rare).astype(int)
+    scorer = metrics.Scorer(labels, None, None)
+
+    def model(accuracy=0.8):
+        return [np.eye(2)[labels ^ (random.random(300) > accuracy)]]
+
+    assert np.mean([scorer.against(model(), model())[-1] < 0.05 for _ in range(400)]) < 0.06
+    assert scorer.against([np.eye(2)[labels * 0]], model(0.85))[0] < 0

@@ -10,7 +10,7 @@ from helpers import patterns, small_model
 from keras import layers
 
 import keras_capsules as kc
-from keras_capsules.spec import SeenInputs
+from keras_capsules.seen import SeenInputs
 
 M = kc.models
 CALIBRATION = {
@@ -51,12 +51,12 @@ def test_the_example_sets_every_field_that_the_graph_does_not_tell():
 def test_saving_keeps_the_whole_spec(tmp_path):
     model = described()
     assert kc.spec_of(reloaded(model, tmp_path)) == kc.spec_of(model)
-    assert json.loads(zipfile.ZipFile(tmp_path / "m.keras").read("config.json"))["config"]["format"] == 2
+    assert json.loads(zipfile.ZipFile(tmp_path / "m.keras").read("config.json"))["config"]["format"] == 3
 
 
 def test_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="newer keras-capsules"):
-        M.CapsuleModel.from_config(small_model().get_config() | {"format": 3})
+        M.CapsuleModel.from_config(small_model().get_config() | {"format": 4})
 
 
 @pytest.mark.parametrize("options", [{}, {"recursive": True}, {"input_tensors": keras.Input((20, 20, 1))}], ids=len)
@@ -123,13 +123,14 @@ def test_new_weights_drop_only_the_calibration(change, tmp_path):
 @pytest.mark.parametrize(
     ("head", "score_kind"),
     [
-        (lambda: [layers.Dense(4)], "other"),
+        (lambda: [layers.Dense(4)], "logits"),
+        (lambda: [layers.Dense(4, "tanh")], "other"),
         (lambda: [layers.Dense(4, "softmax")], "probabilities"),
         (lambda: [layers.Dense(4, "sigmoid")], "probabilities"),
         (lambda: [layers.Dense(4), layers.Softmax()], "probabilities"),
         (lambda: [layers.Dense(4), layers.Activation("softmax")], "probabilities"),
         (lambda: [keras.Sequential([layers.Dense(4, "softmax")]), layers.Identity()], "probabilities"),
-        (lambda: [layers.Dense(8, "sigmoid"), layers.Dense(4)], "other"),
+        (lambda: [layers.Dense(8, "sigmoid"), layers.Dense(4)], "logits"),
         (lambda: [layers.Dense(8), layers.Reshape((4, 2)), kc.layers.Squash(), kc.layers.Length()], "lengths"),
         (lambda: [layers.Dense(8), layers.Reshape((4, 2)), kc.layers.Length(), layers.Softmax()], "probabilities"),
         (lambda: [layers.Reshape((3, 2)), kc.layers.Length(), layers.Dense(4, "softmax")], "probabilities"),

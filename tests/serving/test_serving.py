@@ -18,7 +18,7 @@ from PIL import Image
 import keras_capsules as kc
 from keras_capsules._kernels import convolution
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.spec import SeenInputs
+from keras_capsules.seen import SeenInputs
 
 tf = pytest.importorskip("tensorflow", reason="needs TensorFlow")
 from tensorflow.core.protobuf import device_properties_pb2, saved_model_pb2  # noqa: E402
@@ -45,8 +45,9 @@ REFUSED = {
 
 def build(kind, folder, request):
     if kind == "trained":
-        data = class_folders(folder / "data", ["a", "b", "ক"], 6)
-        return kc.training.train(data=data, model="feature_capsnet", width=TINY, epochs=1, verbose=False).model
+        data = class_folders(folder / "data", ["a", "b", "ক"], 14)
+        settings = {"model": "feature_capsnet", "width": TINY, "validation_fraction": 0.5}
+        return kc.training.train(data=data, epochs=1, verbose=False, **settings).model
     if kind == "deepcaps_h5":
         reference = request.getfixturevalue("shared") / "reference"
         (folder / "m.h5").write_bytes(gzip.decompress((reference / "deepcaps28.h5.gz").read_bytes()))

@@ -77,7 +77,8 @@ def chosen(data, **given):
         ("sample", {}, {"model": "capsnext", "flip": None, "from_model": None}),
         (photos(8, (32, 32)), {}, {"from_model": "capsnext_cifar100"}),
         (photos(8, (32, 32)), {"routings": 2}, {"model": "capsnext", "from_model": None}),
-        ((photos(13)[0], [0] * 12 + [1]), {}, {"class_weight": "balanced", "monitor": "balanced_accuracy"}),
+        ((photos(13)[0], [0] * 12 + [1]), {}, {"class_weight": "balanced", "monitor": None}),
+        ((photos(13)[0], [0] * 12 + [1]), {"schedule": "constant"}, {"monitor": "balanced_accuracy"}),
     ],
 )
 def test_the_rule(data, given, expected, cached):
@@ -119,8 +120,8 @@ def test_the_plain_command_runs_the_body_once_and_gives_an_ordinary_model(cached
     shutil.rmtree(offline)
     model, new = keras.saving.load_model(run / "model.keras"), photos(20, seed=1)
     assert np.mean([row["label"] == "ab"[label] for row, label in zip(kc.predict(model, new[0]), new[1])]) > 0.85
-    again = kc.calibrate(run, tmp_path / "photos").calibration
-    assert again["threshold"] == pytest.approx(model.calibration["threshold"], abs=0.01)
+    assert model.calibration["count"] == 40 and "cross-validation" in progress
+    assert np.mean([row["known"] for row in kc.predict(model, new[0])]) > 0.7
 
     more = class_folders(tmp_path / "more", "xyz", 4, shape=(20, 20, 3))
     tuned = kc.training.train(data=more, from_model=run, epochs=1, verbose=False).model
@@ -202,7 +203,7 @@ def test_the_cache_computes_only_what_it_lacks_and_survives_a_cut(tmp_path, monk
 def test_it_exports(format, tmp_path):
     """An export is compared with its model before it appears."""
     body = named_backbone(str(SMALL_BODY), (16, 16, 3), (0, 255), resize_to=(40, 36), largest_grid=4)
-    model, (x, y) = capsule_head(body, 3), photos(12, (16, 16))
+    model, (x, y) = capsule_head(body, 3), photos(20, (16, 16))
     features.adapt(model, kc.data.Split(x, y))
     kernel = model.get_layer("class_capsules").kernels[0]
     kernel.assign(np.random.default_rng(0).normal(size=kernel.shape))

@@ -4,15 +4,17 @@ import collections
 import csv
 import re
 import shutil
+import tomllib
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, class_folders, patterns, save_picture, small_model
 from PIL import Image
 from test_auto import cached, offline, photos  # noqa: F401 - fixtures
 
 import keras_capsules as kc
-from keras_capsules.data.folds import folds_of
+from keras_capsules.data.splits.folds import folds_of
 from keras_capsules.training import auto, comparison_figures, ensembles, features
 
 NAMES = ["@a|b", "c_$1$ & é"]
@@ -138,7 +140,7 @@ def test_by_default_auto_meets_both_baselines_even_without_a_network(offline, tm
 
 
 @pytest.mark.parametrize("several", [False, True])
-def test_on_signals_with_gaps_the_probe_takes_the_raw_values_and_says_so(several, undrawn, tmp_path):
+def test_on_signals_with_gaps_the_probe_takes_the_fixed_kernels_and_says_so(several, undrawn, tmp_path):
     random, y = np.random.default_rng(0), np.arange(60) % 3
     x = np.sin(np.arange(40)[:, None] * (y[:, None, None] + 1) / 3 + [0, 1]) + random.normal(0, 0.3, (60, 40, 2))
     x[random.random(x.shape) < 0.1], x[1:, -3:] = np.nan, np.nan
@@ -148,8 +150,8 @@ def test_on_signals_with_gaps_the_probe_takes_the_raw_values_and_says_so(several
     rows = kc.training.compare(models, data=tmp_path / "set.npz", reading="signals", out_dir=tmp_path / "out", folds=3)
     assert rows[0]["accuracy_mean"] > 0.9 and rows[0]["inputs"] == 60
     assert (rows[1]["difference"], rows[1]["p_value"], rows[1]["verdict"]) == (0, 1, "no difference shown from a")
-    assert "a (raw values)" in (tmp_path / "out" / "results.md").read_text()
-    assert "standardized raw values" in (tmp_path / "out" / "methods.txt").read_text()
+    assert rows[0]["method"] == "logistic regression on fixed kernels"
+    assert "standardized outputs of fixed kernels" in (tmp_path / "out" / "methods.txt").read_text()
     assert ("0|1" in {row["label"] for row in table(tmp_path / "out" / "predictions.csv")}) == several
 
 
@@ -204,3 +206,22 @@ def test_a_comparison_of_the_first_release_goes_on(offline, undrawn, tmp_path): 
     assert (root / "cnn" / "seed-0" / "checkpoints" / "soft.npz").read_bytes() == weights
     tested = {row["input"] for row in table(root / "cnn" / "seed-0" / "splits.csv") if row["split"] == "test"}
     assert {row["input"] for row in table(root / "predictions.csv") if row["model"] == "probe"} == tested
+
+
+def test_networks_from_scratch_get_one_recipe_and_rare_classes_decide(undrawn, tmp_path):
+    x, y = photos(66, (12, 12))
+    x, y = x[(y == 0) | (np.arange(66) < 12)], y[(y == 0) | (np.arange(66) < 12)]
+    x, y = np.concatenate([x, x[y == 0, :, :, ::-1]]), np.concatenate([y, y[y == 0]])
+    models = {"auto": "auto:width=0.05", "cnn": "cnn:width=0.02"}
+    models["own"] = lambda shape, n: kc.models.CNN(shape, n, width=0.02)
+    rows = kc.training.compare(models, data=(x, y), seeds=1, epochs=1, out_dir=tmp_path, verbose=False)
+    first, *others = (tomllib.loads((tmp_path / name / "seed-0" / "recipe.toml").read_text()) for name in models)
+    assert first["flip"] == "horizontal" and first["weight_decay"] > 0 and first["class_weight"] == "balanced"
+    keys = ("flip", "shift", "rotation", "zoom", "weight_decay", "class_weight")
+    assert all(other[key] == first[key] for other in others for key in keys)
+    gap = rows[1]["balanced_accuracy_mean"] - rows[0]["balanced_accuracy_mean"]
+    assert rows[1]["compared_by"] == "balanced_accuracy" and rows[1]["difference"] == pytest.approx(gap, abs=1e-5)
+    methods = (tmp_path / "methods.txt").read_text()
+    assert "The balanced accuracy of each" in methods and "pseudo-count" in methods and "last epoch" in methods
+    predictions = pd.read_csv(tmp_path / "predictions.csv")
+    np.testing.assert_allclose(predictions[["0", "1"]].sum(axis=1), 1, atol=1e-3)

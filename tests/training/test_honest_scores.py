@@ -50,11 +50,11 @@ def gather(names, folder):
 def test_evaluate_and_the_report_leave_training_inputs_out(here, cli):
     shutil.move("run/model.keras", "model.keras"), shutil.rmtree("run")
     _, out, error = cli("evaluate", "model.keras", "--data", "data")
-    assert "without 28 inputs that the model has trained on: 12 images" in out and "Left out 28 of 40" in error
+    assert "without 28 inputs that the model has trained on: 8 images" in out and "Left out 28 of 40" in error
     assert (
         json.loads(cli("evaluate", "model.keras", "--data", "data", "--include-training", "--json")[1])["count"] == 40
     )
-    assert "trained on: 12 inputs" in kc.write_report("model.keras", "data", "report").read_text("utf-8")
+    assert "trained on: 8 inputs" in kc.write_report("model.keras", "data", "report").read_text("utf-8")
 
 
 def test_they_are_known_under_another_name_in_another_format_and_as_arrays(here):
@@ -65,8 +65,8 @@ def test_they_are_known_under_another_name_in_another_format_and_as_arrays(here)
     Image.open("data" / second).rotate(90).save(Path("other/test", second))
     assert [kc.evaluate(model, "other")[key] for key in ("count", "left_out")] == [8, 2]
     Image.open("data" / third).resize((40, 40)).save(Path("data", third).with_name("larger.png"))
-    assert kc.evaluate(model, "data")["count"] == 12
-    assert kc.evaluate(model, patterns(40, 2))["count"] == 12
+    assert kc.evaluate(model, "data")["count"] == 8
+    assert kc.evaluate(model, patterns(40, 2))["count"] == 8
 
 
 def test_when_nothing_is_left_they_say_so(here, cli):
@@ -80,21 +80,22 @@ def test_when_nothing_is_left_they_say_so(here, cli):
 def test_calibrate_uses_neither_training_nor_test_inputs(here):
     before = resolve("run").calibration
     again = kc.calibrate("run", "data").calibration
-    assert again["count"] == 4 and again["threshold"] == pytest.approx(before["threshold"], abs=1e-4)
+    assert again["count"] == 4 and again["slope"] == pytest.approx(before["slope"], abs=1e-3)
 
 
 def test_a_model_knows_the_inputs_of_its_start_its_teacher_and_its_members(here):
     class_folders(Path("data"), ["c"], 20, seed=3)
     tuned = kc.training.train(data="data", from_model="run", out_dir="tuned", epochs=1, verbose=False).model
     assert len(named("validation", "tuned")) == 6 and not set(named("validation", "tuned")) & set(named("train"))
-    assert tuned.name == "cnn" and kc.evaluate(tuned, "data")["count"] == 6
+    assert named("test", "tuned") == named("test")
+    assert tuned.name == "cnn" and kc.evaluate(tuned, "data")["count"] == 8
 
     shutil.rmtree("data/c")
     x, y = patterns(20, 2, seed=8)
     student = kc.training.hard_train(small_model(2), x, y, teacher="run", epochs=1, verbose=False).model
     student.class_names = ["a", "b"]
     for model in (student, kc.models.Ensemble([resolve("run"), student])):
-        assert [kc.evaluate(model, source)["count"] for source in ("data", (x, y))] == [12, 2]
+        assert [kc.evaluate(model, source)["count"] for source in ("data", (x, y))] == [8, 2]
 
 
 def test_a_run_goes_on_with_its_stored_settings_and_splits(here):
@@ -102,7 +103,7 @@ def test_a_run_goes_on_with_its_stored_settings_and_splits(here):
     before = splits("run")
     shutil.move("data", "moved")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("keras_capsules.data.splitting.SEED", 1)
+        patch.setattr("keras_capsules.data.splits.holdout._SHUFFLE", np.uint64(1))
         run = kc.training.train(data="moved", out_dir="run", epochs=2, verbose=False)
     assert (len(run.history), run.model.name, splits("run")) == (2, "cnn", before)
     with pytest.raises(ValueError, match="other data"):
@@ -144,4 +145,39 @@ def test_hard_train_leaves_copies_of_given_test_data_out():
     assert (
         run.metrics["test_count"] == 6 and run.model.spec.seen.contains("test", kc.data.Split(x, y).digests).sum() == 6
     )
-    assert np.isclose(kc.evaluate(run.model, (x, y))["count"], 6 + run.metrics["val_count"])
+    assert kc.evaluate(run.model, (x, y))["count"] == 6
+
+
+def test_the_validation_inputs_choose_no_epoch_unless_asked_and_then_their_score_says_so(tmp_path):
+    data = (np.random.default_rng(0).integers(0, 256, (60, 12, 12, 1), "uint8"), np.arange(60) % 2)
+    plain, chosen = (kc.training.train(data=data, **QUICK | {"epochs": 4} | x) for x in ({}, {"monitor": "loss"}))
+    assert plain.metrics["best_epoch"] == 4 and "served only to calibrate" in kc.evaluate(plain.model, data)["scope"]
+    result = kc.evaluate(chosen.model, data)
+    assert result["split"] == "validation" and "chose its epoch" in result["scope"]
+
+
+def test_duplicates_count_once_in_an_interval():
+    x, y = patterns(8, 3)
+    once, often = (kc.evaluate(model, (x.repeat(n, 0), y.repeat(n))) for model in [small_model()] for n in (1, 25))
+    assert often["groups"] == 8 and often["count"] == 200
+    assert often["intervals"]["accuracy"] == pytest.approx(once["intervals"]["accuracy"], abs=0.05)
+
+
+@pytest.mark.parametrize(("count", "missing"), [(3, {"confidence", "known"}), (19, {"known"}), (20, set())])
+def test_confidence_and_known_need_enough_inputs(count, missing):
+    x, y = patterns(12 + count, 3)
+    run = kc.training.hard_train(small_model(), x[:12], y[:12], validation_data=(x[12:], y[12:]), epochs=1)
+    assert {key for key, value in kc.predict(run.model, x[:1])[0].items() if value is None} == {"path"} | missing
+
+
+def test_a_table_that_only_looks_like_ours_is_not_replaced(here, cli):
+    assert (
+        cli("predict", "run", "data/a", "--csv", "ours.csv")[0]
+        == cli("predict", "run", "data", "--csv", "ours.csv")[0]
+        == 0
+    )
+    shutil.copy("ours.csv", "copy.csv")
+    Path("ours.csv").write_text(Path("ours.csv").read_text().replace(",a,", ",c,").replace(",b,", ",c,"))
+    for name in ("ours.csv", "copy.csv"):
+        before = Path(name).read_bytes()
+        assert cli("predict", "run", "data/b", "--csv", name)[0] == 1 and Path(name).read_bytes() == before

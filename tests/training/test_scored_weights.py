@@ -59,7 +59,7 @@ def test_an_own_optimizer_names_the_settings_that_it_replaces():
 def test_each_monitor_ranks_by_its_own_score(monitor):
     names = ["accuracy", "balanced_accuracy", "macro_f1", "auc", "loss"]
     rows = [{f"val_{name}": 0.5 + 0.1 * (name == best) * (-1) ** (name == "loss") for name in names} for best in names]
-    assert max(rows, key=Checkpointing(None, "soft", monitor, None)._rank) is rows[names.index(monitor)]
+    assert max(rows, key=Checkpointing(None, "soft", monitor, None, "float32")._rank) is rows[names.index(monitor)]
 
 
 def test_the_monitored_score_picks_the_saved_epoch():

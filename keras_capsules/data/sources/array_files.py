@@ -13,7 +13,7 @@ from keras_capsules._utils.log import some
 from keras_capsules.data.listing import contents
 from keras_capsules.data.sources import arrays, limits, matlab, matlab_files, numpy_files
 from keras_capsules.data.sources.cells import Table, plain
-from keras_capsules.data.sources.groups import GroupReader, unit_of
+from keras_capsules.data.sources.groups import GroupReader, names_relatives, unit_of
 from keras_capsules.data.sources.raw_data import Part, Proposal, RawData
 from keras_capsules.data.sources.readings import Reading, Request
 from keras_capsules.data.sources.split_names import SPLITS, split_in, split_named, words_of
@@ -114,7 +114,7 @@ def _groups(candidates: Sequence[_Array], part: Part, reader: GroupReader, reque
             if len(texts := array.texts()) == len(part.labels):
                 columns[_qualifier(array.name)] = texts
         except DataError as error:
-            if request.needs_groups or reader.asked:
+            if request.needs_groups and not names_relatives(_qualifier(array.name)) or reader.asked:
                 raise DataError(f"{error} Or give --group-column none to go without {array.name}.") from None
     if not columns:
         return None

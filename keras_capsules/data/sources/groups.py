@@ -8,10 +8,12 @@ from keras_capsules.data.sources.readings import Reading, Request
 
 _PEOPLE = "patient|participant|volunteer|donor|subject|subj|person|individual|writer|speaker|signer"
 _THINGS = "lesion|case|study|exam|slide|wsi|specimen|video|session|group|animal|user|mouse"
+# These may be numbered anew in each file, so their inputs are only relatives. The first that a table has is taken.
+_RELATIVES = ("recording", "rec", "record", "series", "sequence", "seq", "clip", "trial", "run")
 _ID = "(?:instance)?u{0,2}id|identifier|no|nr|num|number|code|key|idx|index|hash"
 _NAME = re.compile(
     r"(?:anon(?:ymi[sz]ed|ymous)?|unique|orig(?:inal)?|hashed)?(?P<before>id)?"
-    rf"(?P<unit>{_PEOPLE}|{_THINGS}|(?:p|pt|pat|sub)(?=id)|mrn)s?(?:(?P<after>{_ID})|name)?s?"
+    rf"(?P<unit>{_PEOPLE}|{_THINGS}|{'|'.join(_RELATIVES)}|(?:p|pt|pat|sub)(?=id)|mrn)s?(?:(?P<after>{_ID})|name)?s?"
 )
 _NEVER_A_CLASS = ("patient", "participant", "volunteer", "donor", "mrn")
 _PLACEHOLDERS = ("na", "nan", "none", "null", "unknown", "-", "?")
@@ -22,6 +24,10 @@ def unit_of(name: str) -> str | None:
     """What a column of this name would group by: `patient` for `Patient ID`."""
     match = _NAME.fullmatch(plain(name))
     return match["unit"] if match else None
+
+
+def names_relatives(name: str) -> bool:
+    return unit_of(name) in _RELATIVES
 
 
 def _is_identifier(name: str) -> bool:
@@ -45,6 +51,8 @@ def candidates(table: Table) -> list[int]:
         values = _values(table, column)
         if all(truth(cell) is not None for cell in values):  # `person` may be a class with its column of 0 and 1
             return bool(values) and _is_identifier(name) and plain(name) != unit
+        if unit in _RELATIVES:
+            return _is_identifier(name) or len(values) >= _FEWEST_THINGS
         if _is_identifier(name) or re.fullmatch(_PEOPLE, unit):
             return True
         return _is_numbered(table, column) and len(values) >= _FEWEST_THINGS
@@ -87,6 +95,11 @@ class GroupReader:
             for i in columns
             if unit_of(table.header[i]) in _NEVER_A_CLASS or not divide_alike([table.column(i), labels])
         ]
+        units = {i: unit_of(table.header[i]) for i in columns}
+        relatives = [i for unit in _RELATIVES for i in columns if units[i] == unit and len(_values(table, i)) > 2]
+        if not (columns := [i for i in columns if units[i] not in _RELATIVES]):
+            self._request.has_known_groups = not relatives
+            return next(iter(relatives), None)
         if len(columns) < 2 or divide_alike([table.column(i) for i in columns]):
             return next(iter(columns), None)
         if not self._request.needs_groups:

@@ -96,6 +96,7 @@ class RawData:
         named_labels: Whether a table's header calls its labels so.
         in_memory: Whether a program passed the arrays.
         aliases: The names under which files are stored in a run, where their own would name a patient.
+        identities: The patient IDs behind groups that are only numbered.
     """
 
     parts: dict[str, Part]
@@ -104,6 +105,7 @@ class RawData:
     named_labels: bool = False
     in_memory: bool = False
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    identities: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def labels_by_file(self) -> dict[str, Label]:
         pairs = (pair for part in self.parts.values() for pair in zip(part.files, part.labels))

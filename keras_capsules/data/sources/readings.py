@@ -48,6 +48,7 @@ class Request:
     confined_to: Path | None = None  # an unpacked archive, outside which no path may lead
     indexes: dict[tuple[Path, str | None], FileIndex] = dataclasses.field(default_factory=dict)  # by folder and split
     needs_groups: bool = False  # splits will be made, so groups that are in doubt are an error
+    has_known_groups: bool = True  # or else the groups that were found are only relatives
     used: set[str] = dataclasses.field(default_factory=set)
     picked: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)

@@ -74,6 +74,8 @@ def _group_by_patient(data: RawData, headers: Headers, request: Request) -> None
     for part in data.parts.values():
         others = part.groups or [""] * len(part.files)
         part.groups = [f"{unit} {numbers[keys[file]]}" if keys.get(file) else g for file, g in zip(part.files, others)]
+    data.identities = {f"{unit} {number}": key for key, number in numbers.items()}
+    request.has_known_groups = True
     data.reading += f", groups from {'PatientID' if has_patients else 'StudyInstanceUID'}"
 
 

@@ -4,22 +4,59 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_capsules.data import fingerprints
 from keras_capsules.data.pixel_file import PixelFile
+from keras_capsules.data.sources.raw_data import Picture, Stream
 from keras_capsules.data.sources.readings import LeftOut
-from keras_capsules.spec import InputKind, SeenInputs, input_kind_of
+from keras_capsules.preprocessing.decoding import UnreadableImage, decode
+from keras_capsules.seen import SeenInputs
+from keras_capsules.spec import InputKind, input_kind_of
 
 
 def _fingerprints(inputs: Any, count: int) -> np.ndarray:
     size = max(1, 2**20 // math.prod(inputs.shape[1:]))
     batches = (inputs[np.arange(start, min(start + size, count))] for start in range(0, count, size))
     return np.concatenate([fingerprints.of_arrays(batch) for batch in batches])
+
+
+def _decoded(image: Picture) -> np.ndarray | None:
+    try:
+        return np.atleast_3d(np.asarray(decode(image)))
+    except UnreadableImage:
+        return None
+
+
+def _group_keys(groups: np.ndarray, identities: Mapping[str, str]) -> np.ndarray:
+    names, places = np.unique(groups.astype(str), return_inverse=True)
+    digests = (hashlib.sha256(identities.get(name, name).encode(errors="replace")).digest()[:8] for name in names)
+    return (np.frombuffer(b"".join(digests), "<u8") * (names != ""))[places]
+
+
+class _Joined:
+    """The inputs of several splits, one after the other, indexed like an array."""
+
+    def __init__(self, parts: Sequence["Split"]) -> None:
+        self.parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
+        self.shape = (self._starts[-1], *parts[0].input_shape)
+
+    def by_part(self, rows: np.ndarray) -> Iterator[tuple["Split", np.ndarray, np.ndarray]]:
+        """Each part that has some of `rows`, which those are, and its own indices for them."""
+        for part, start in zip(self.parts, self._starts):
+            if (chosen := (start <= rows) & (rows < start + len(part))).any():
+                yield part, chosen, rows[chosen] - start
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(rows), *self.shape[1:]), "float32")
+        for part, chosen, own in self.by_part(rows):
+            batch[chosen] = part.inputs(own)
+        return batch
 
 
 class Split:
@@ -40,15 +77,65 @@ class Split:
         groups: Any = None,
         records: np.ndarray | None = None,
         *,
-        source: np.ndarray | None = None,
+        source: Any = None,
+        identities: Mapping[str, str] | None = None,
     ) -> None:
+        # `source` has the inputs before they were fitted to a model: an array, file names or a stream.
+        # `identities` are the real names of groups whose own would identify a patient.
         self.labels, self.groups = labels, None if groups is None else np.asarray(groups)
+        self.group_keys = np.zeros(len(labels), "<u8")  # a hash of each input's group, or 0
+        if self.groups is not None:
+            self.group_keys = _group_keys(self.groups, identities or {})
+        self.has_known_groups = True  # or else they are inferred, and so only relatives
+        self.ties: np.ndarray | None = None  # as in `splits/ties.py`
         self.angles: np.ndarray | None = None
         self.labels_per_input: int | None = None
         self._inputs, self._names, self._rows = inputs, names, np.arange(len(labels))
-        original, count = inputs if source is None else source, len(labels)
+        self._source = original = inputs if source is None else source
         # The parts that `take` makes share this, so that an input's fingerprint is computed once.
-        self._records = functools.cache(lambda: _fingerprints(original, count) if records is None else records)
+        self._records = functools.cache(lambda: _fingerprints(original, len(labels)) if records is None else records)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Split"], names: Sequence[str] | None = None) -> "Split":
+        # The parts as one split.
+        if len(parts) == 1:
+            return parts[0]
+        groups = [str(group) for part in parts for group in ([""] * len(part) if part.groups is None else part.groups)]
+        names = names or [name for part in parts for name in part.names()]
+        width = max(part.labels.shape[1] if part.multi_label else 0 for part in parts)
+        labels = [x.labels[:, None] == np.arange(width) if width and not x.multi_label else x.labels for x in parts]
+        records = np.concatenate([part.fingerprints() for part in parts])
+        whole = cls(_Joined(parts), np.concatenate(labels), names, groups if any(groups) else None, records)
+        whole.group_keys = np.concatenate([part.group_keys for part in parts])
+        ties = [part.ties for part in parts if part.ties is not None]
+        return whole.with_ties(np.concatenate(ties)) if len(ties) == len(parts) else whole
+
+    def with_ties(self, ties: np.ndarray | None) -> "Split":
+        split = copy.copy(self)
+        split.ties = ties
+        return split
+
+    def with_inputs(self, inputs: Any) -> "Split":
+        # The same cases in another form, such as their features.
+        split = Split(inputs, self.labels, list(self.names()), self.groups).with_ties(self.ties)
+        split.labels_per_input = self.labels_per_input
+        return split
+
+    @property
+    def units(self) -> np.ndarray | None:
+        # What an interval counts once: each input's group with its duplicates and relatives, if those were looked for.
+        return self.groups if self.ties is None else self.ties["unit"]
+
+    def originals(self, indices: np.ndarray) -> Iterator[np.ndarray | None]:
+        # The images at some rising indices, at full resolution. One that can no longer be read is None.
+        rows, source = self._rows[indices], self._source
+        if isinstance(source, _Joined):
+            return (image for part, _, own in source.by_part(rows) for image in part.originals(own))
+        if isinstance(source, Stream):
+            return map(_decoded, itertools.compress(source, np.isin(np.arange(rows[-1] + 1), rows)))
+        if isinstance(source, list):
+            return (_decoded(source[row]) for row in rows)
+        return (np.atleast_3d(source[row[None]][0]) for row in rows)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -94,8 +181,9 @@ class Split:
         """The part at `indices`. The inputs are shared, not copied."""
         part = copy.copy(self)
         vars(part).pop("scan", None)
-        part.labels, part._rows = self.labels[indices], self._rows[indices]
-        part.groups, part.angles = (None if each is None else each[indices] for each in (self.groups, self.angles))
+        for name in ("labels", "_rows", "groups", "group_keys", "ties", "angles"):
+            if (values := vars(self)[name]) is not None:
+                setattr(part, name, values[indices])
         return part
 
     @property
@@ -121,6 +209,7 @@ class Origin:
     shapes: dict[tuple[int, ...], int] = dataclasses.field(default_factory=dict)
     left_out: list[LeftOut] = dataclasses.field(default_factory=list)
     is_refined: bool = False  # its pictures are cropped, padded or levelled, and not just resized
+    grouping: dict[str, str] = dataclasses.field(default_factory=dict)  # the settings that chose its groups
 
 
 class Assignment(NamedTuple):
@@ -128,7 +217,7 @@ class Assignment(NamedTuple):
 
     input: str
     split: str
-    group: str = ""  # its patient, or the first of its copies
+    group: str = ""  # its patient, or the first of its duplicates and relatives
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +228,7 @@ class Splitting:
     summary: str  # what is tied or left out, if anything
     seen: SeenInputs
     is_restored: bool = False  # from a run's folder
+    conflicts: Sequence[str] = ()  # a warning, if duplicates have different labels
 
 
 @dataclasses.dataclass
@@ -172,6 +262,9 @@ class Data:
         """Those of `train`, `validation` and `test` that there are, by name."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split}
+
+    def with_splits(self, splits: Mapping[str, Split | None]) -> "Data":
+        return dataclasses.replace(self, **splits)  # type: ignore[arg-type]
 
     @property
     def labels(self) -> list[str]:
