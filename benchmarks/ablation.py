@@ -16,8 +16,8 @@ from recording import PLAIN, percent, record
 
 import keras_capsules as kc
 from keras_capsules._utils.types import Tensor
-from keras_capsules.models import capsnext
-from keras_capsules.models.parts import class_capsules
+from keras_capsules.models.architectures import capsnext
+from keras_capsules.models.architectures.parts import class_capsules
 
 BUDGET = PLAIN | {
     "shots": 1280,
@@ -68,7 +68,7 @@ ROWS: dict[str, Any] = {
     "With a residual convolution in each": with_residual_cells,
     "With 16-D class capsules from shared matrices: CapsNeXt": CAPSNEXT,
     "Control: CapsNeXt with uniform routing": CAPSNEXT | {"routing": "uniform"},
-    "Control: its body with a dense head": with_dense_head,
+    "Control: its backbone with a dense head": with_dense_head,
     "The CNN": {"model": "cnn", "label_smoothing": 0.1},
 }
 

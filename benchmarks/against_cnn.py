@@ -20,8 +20,8 @@ from sklearn.datasets import load_digits
 import keras_capsules as kc
 from keras_capsules.evaluation.robustness import _changed
 from keras_capsules.training import compare
+from keras_capsules.training.config.settings import Settings
 from keras_capsules.training.reading import read
-from keras_capsules.training.settings import Recipe
 
 SEEDS, SHIFT = 3, 0.15
 
@@ -62,7 +62,7 @@ def main(folder: Path, work: Path) -> None:
         smoothing = cnn.removeprefix("cnn-")
         models = {"capsnext": "capsnext", cnn: f"cnn:label_smoothing={smoothing}"}
         results = compare(models, out_dir=out, seeds=SEEDS, **budget)
-        test = read(Recipe().updated(**budget)).test
+        test = read(Settings().updated(**budget)).test
         moved = [shifted(out / title.replace(".", "_"), test) for title in models]
         rows.append([name, *map(percent, results), *moved, smoothing])
         header = ["data", "CapsNeXt", "CNN", "CapsNeXt,_shifted", "CNN,_shifted", "CNN's_smoothing"]

@@ -13,7 +13,7 @@ from recording import record
 
 import keras_capsules as kc
 from keras_capsules.data.listing import find_images
-from keras_capsules.models.backbones import named_backbone
+from keras_capsules.models.backbones.loading import named_backbone
 
 SHAPE, MOST, VALIDATION, TEST, STEPS = (96, 96, 3), 200, 30, 200, 300
 backbone = named_backbone("hf://timm/resnet18.a1_in1k", SHAPE, (0, 255))

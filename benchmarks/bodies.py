@@ -1,10 +1,10 @@
-"""What training the upper blocks gains, what a student keeps, and how a run on a body grows with the images.
+"""What training the upper blocks gains, what a student keeps, and how a run on a backbone grows with the images.
 
     python benchmarks/bodies.py blocks EUROSAT WORK
     python benchmarks/bodies.py student EUROSAT WORK          # after blocks, whose frozen run is the teacher
     python benchmarks/bodies.py growth CIFAR100/train WORK
 
-`growth` has the tests' small transformer for a body, so that all that can grow faster than the images stands out.
+`growth` has the tests' small transformer for a backbone, so that all that can grow faster than the images stands out.
 """
 
 import os
@@ -16,7 +16,7 @@ from typing import Any
 
 from recording import record
 
-SMALL_BODY = Path(__file__).resolve().parents[1] / "tests" / "models" / "bodies" / "dinov2"
+SMALL_BACKBONE = Path(__file__).resolve().parents[1] / "tests" / "models" / "bodies" / "dinov2"
 
 
 def _tiles(source: Path, work: Path, name: str, **settings: Any) -> list[str]:
@@ -53,7 +53,18 @@ def growth(source: Path, work: Path) -> None:
             (data / folder.name).mkdir(parents=True)
             for file in sorted(folder.iterdir())[:count]:
                 os.link(file, data / folder.name / file.name)
-        flags = ["--data", data, "--backbone", SMALL_BODY, "--image-size", 32, "--epochs", 1, "--out", f"{data}-run"]
+        flags = [
+            "--data",
+            data,
+            "--backbone",
+            SMALL_BACKBONE,
+            "--image-size",
+            32,
+            "--epochs",
+            1,
+            "--out",
+            f"{data}-run",
+        ]
         process = subprocess.Popen([sys.executable, "-m", "keras_capsules", "train", *map(str, flags)])
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0

@@ -11,13 +11,13 @@ import numpy as np
 from recording import record
 
 import keras_capsules as kc
-from keras_capsules.data.splits import ties
+from keras_capsules.data.splits.groups import grouped
 
 
 def found(splits: dict[str, kc.data.Split]) -> tuple[np.ndarray, float]:
     """Each input's ties, and the processor's seconds."""
     start = time.process_time()
-    return np.concatenate([split.ties for split in ties.tied(splits).values()]), time.process_time() - start
+    return np.concatenate([split.relations for split in grouped(splits).values()]), time.process_time() - start
 
 
 def share_tied(keys: np.ndarray) -> str:

@@ -17,9 +17,8 @@ import textbook
 from timing import CIFAR, MNIST, Work, feeding, images, latency, seconds, training
 
 import keras_capsules as kc
-from keras_capsules._kernels import convolution, extensions, winograd
-from keras_capsules.training import fast_layers
-from keras_capsules.training.precision import mixed_copy
+from keras_capsules._kernels import convolution, extensions, fast_layers, winograd
+from keras_capsules.training.loop.precision import mixed_copy
 
 L, M = kc.layers, kc.models
 Prepare = Callable[[], Work]

@@ -3,7 +3,7 @@
     python benchmarks/explanations.py MNIST.npz                  # trains a CapsNeXt on digits among clutter
     python benchmarks/explanations.py PHOTO_RUN TEST_FOLDER
 
-Deleting sets the fifth of the pixels that a map ranks highest to the picture's median colour.
+Deleting sets the fifth of the pixels that a map ranks highest to the image's median colour.
 """
 
 import sys

@@ -11,7 +11,7 @@ from pathlib import Path
 from recording import record
 
 import keras_capsules as kc
-from keras_capsules.models.pretrained import manifest
+from keras_capsules.models.zoo import manifest
 
 SETS = {
     "omniglot-199.npz": ("capsnext_cmaterdb_basic", {"epochs": 8}),

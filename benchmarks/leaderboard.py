@@ -1,4 +1,4 @@
-"""Every routing on one body, then every architecture and the CNN, under the standard protocols. It resumes.
+"""Every routing on one backbone, then every architecture and the CNN, under the standard protocols. It resumes.
 
     python benchmarks/leaderboard.py MNIST WORK_FOLDER [--mixed-precision]
     python benchmarks/leaderboard.py MNIST WORK_FOLDER --import mine --rows capsnext:routing=HalfWay
@@ -14,14 +14,14 @@ from pathlib import Path
 from recording import PLAIN, percent, record, recorded
 from timing import step_ratios
 
-from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.models.architectures.table import ARCHITECTURES
 from keras_capsules.routing.table import ALGORITHMS
 from keras_capsules.training import compare, train
 
-BODY, BASELINE = "capsnext", "cnn"
+BACKBONE, BASELINE = "capsnext", "cnn"
 OWN = {"matrix_capsnet": ":routings=2"}
-ROWS = [f"{BODY}:routing={name}" for name in ALGORITHMS if name != "dynamic"]
-ROWS = [BODY, *ROWS, *(name for name in ARCHITECTURES if name != BODY)]
+ROWS = [f"{BACKBONE}:routing={name}" for name in ALGORITHMS if name != "dynamic"]
+ROWS = [BACKBONE, *ROWS, *(name for name in ARCHITECTURES if name != BACKBONE)]
 BUDGET = PLAIN | {"batch_size": 32, "validation_fraction": 0.01, "shots": 500, "shift": 0.0}
 PROTOCOLS = {  # each shows a model 20,000 images, but few_shot 10,000
     "affine": BUDGET | {"epochs": 4},
@@ -29,7 +29,7 @@ PROTOCOLS = {  # each shows a model 20,000 images, but few_shot 10,000
     "rotation": BUDGET | {"epochs": 4},
     "few_shot": {"batch_size": 20, "epochs": 100, "shift": 0.07, "rotation": 10, "zoom": 0.1},
 }
-TAKE_ALL = (BODY, "rot_capsnet", BASELINE)
+TAKE_ALL = (BACKBONE, "rot_capsnet", BASELINE)
 HEADER = ["model", *PROTOCOLS, "parameters", "step_time"]
 
 

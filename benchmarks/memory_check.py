@@ -75,8 +75,9 @@ def check(names: list[str]) -> int:
     import tensorflow as tf
 
     import keras_capsules as kc
-    from keras_capsules.models.table import ARCHITECTURES
-    from keras_capsules.training import fast_layers, precision
+    from keras_capsules._kernels import fast_layers
+    from keras_capsules.models.architectures.table import ARCHITECTURES
+    from keras_capsules.training.loop import precision
 
     if not show_known_faults():
         sys.exit("The checker missed a known fault: it is fixed in this oneDNN, or the check would prove nothing here.")

@@ -1,4 +1,4 @@
-"""What a run on a pretrained body calls `known`: by the odds alone, by the feature distance alone, and by both.
+"""What a run on a pretrained backbone calls `known`: by the odds alone, by the feature distance alone, and by both.
 
     python benchmarks/new_source.py RUN OWN_SOURCE OTHER_SOURCE OTHER_KIND
 

@@ -1,4 +1,4 @@
-"""`train` with no flag but `--data`, beside a linear probe on the same body in PyTorch.
+"""`train` with no flag but `--data`, beside a linear probe on the same backbone in PyTorch.
 
     python benchmarks/photos.py NAME TRAIN_FOLDER TEST_FOLDER WORK [SHOTS...]     # needs torch and transformers
 
@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-BODY, SIDE, TESTED = "facebook/dinov2-small", 224, 40
+BACKBONE, SIDE, TESTED = "facebook/dinov2-small", 224, 40
 
 
 def probe(data: Path, left_out: list[str]) -> float:
@@ -31,7 +31,7 @@ def probe(data: Path, left_out: list[str]) -> float:
     from sklearn.preprocessing import StandardScaler
     from transformers import AutoModel
 
-    body = AutoModel.from_pretrained(BODY, use_kernels=False).eval()
+    body = AutoModel.from_pretrained(BACKBONE, use_kernels=False).eval()
 
     def features(split: str) -> tuple[np.ndarray, list[str]]:
         files, rows = sorted(set(data.glob(f"{split}/*/*")) - {data / name for name in left_out}), []

@@ -30,7 +30,7 @@ def main(work: Path, sources: list[Path]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     for source in sources:
         write_sample(source, sample := work / source.name)
-        # With a width, `train` starts from nothing.
+        # With a width, `train` starts from scratch.
         settings = {"data": sample, "epochs": EPOCHS, "width": 0.25, "validation_fraction": 0, "verbose": False}
         runs: dict[str, list[kc.training.Run]] = {name: [] for name in PRECISIONS}
         for seed in range(SEEDS):

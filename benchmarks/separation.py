@@ -19,7 +19,7 @@ from scipy import stats
 
 import keras_capsules as kc
 from keras_capsules.data.protocols import Pairs, Protocol
-from keras_capsules.training.recipe_files import read_settings
+from keras_capsules.training.config.recipe_files import read_settings
 
 RECIPE = "capsnext_multimnist"
 STRIP = Path(__file__).parent.parent / "docs" / "separation.png"
@@ -31,7 +31,7 @@ HEADER = ["model", "seed", "parameters", "validation_%", "both_right_%", "95%_in
 
 
 def squared_errors(model: kc.models.CapsuleModel, pairs: Pairs) -> np.ndarray:
-    """Of `separate`'s drawings and of half the picture, for pixels from 0 to 1.
+    """Of `separate`'s drawings and of half the image, for pixels from 0 to 1.
 
     Drawings go with the objects in the order in which more of their classes are right, whatever they look like.
     """

@@ -38,12 +38,13 @@ def process(*command: object) -> tuple[str, float]:
 
 def convolutions(model: str, data: Path) -> float:
     import keras_capsules as kc
-    from keras_capsules.training import auto_signals, reading
-    from keras_capsules.training.settings import Recipe
+    from keras_capsules.training import reading
+    from keras_capsules.training.config import auto
+    from keras_capsules.training.config.settings import Settings
 
-    with reading.opened(recipe := Recipe(data=str(data)), None) as source:
+    with reading.opened(recipe := Settings(data=str(data)), None) as source:
         assert source is not None
-        settings = auto_signals.for_convolutions(recipe, source.overview())
+        settings = auto.from_scratch(recipe, source.overview())
     return kc.training.train(data=data, model=model, verbose=False, **settings).metrics["test_accuracy"]
 
 

@@ -34,7 +34,7 @@ def on_a_cpu(only: list[str], out: Path) -> None:
 def on_a_gpu(only: list[str], out: Path) -> int:
     import gpu
 
-    from keras_capsules.training.devices import describe
+    from keras_capsules.training.loop.devices import describe
 
     rows, start = [["device", describe()]], time.monotonic()
     for title, check in gpu.checks():

@@ -11,9 +11,9 @@ import keras
 import numpy as np
 
 import keras_capsules as kc
-from keras_capsules.training.feed import Batches
-from keras_capsules.training.precision import mixed_copy
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop.feed import Batches
+from keras_capsules.training.loop.precision import mixed_copy
 
 Work = Callable[[], Any]
 MNIST, CIFAR = (28, 28, 1), (32, 32, 3)
@@ -37,7 +37,7 @@ def latency(build: Any, shape: tuple[int, ...], **options: Any) -> Work:
 def feeding(dtype: str) -> Work:
     """A batch of 128 images of 224x224x3, shifted, turned and flipped."""
     split = kc.data.Split(images(256, (224, 224, 3), dtype), np.arange(256) % 10)
-    batches = Batches(split, Recipe(batch_size=128, shift=0.1, rotation=15, flip="horizontal"), 0, range(1), (0, 1))
+    batches = Batches(split, Settings(batch_size=128, shift=0.1, rotation=15, flip="horizontal"), 0, range(1), (0, 1))
     return lambda: batches[0]
 
 

@@ -24,13 +24,13 @@ from scipy import stats
 
 import keras_capsules as kc
 from keras_capsules.losses import SpreadLoss
-from keras_capsules.models.table import ARCHITECTURES
-from keras_capsules.training import feed, objective, optimizers
+from keras_capsules.models.architectures.table import ARCHITECTURES
 from keras_capsules.training.building import build
-from keras_capsules.training.checkpoints import PHASES
-from keras_capsules.training.plan import resolve
+from keras_capsules.training.config.plan import resolve
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop import feed, objective, optimizers
 from keras_capsules.training.reading import read
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.runs.checkpoints import PHASES
 
 SETS = ("fashion-mnist", "cmaterdb-devanagari", "cmaterdb-basic")  # the first is the sample in the package
 SIDE, TRAINING, VALIDATION, BATCH_SIZE = 20, 960, 1000, 32
@@ -65,10 +65,10 @@ def small_set(name: str, folder: Path) -> feed.TrainingData:
     rows = np.random.default_rng(0).permutation(len(source.train))
     images = kc.data.Split(np.rint(source.train.inputs()).astype("uint8"), source.train.labels)  # quicker to augment
     train, validation = images.take(rows[:TRAINING]), images.take(rows[-VALIDATION:])
-    return read(Recipe(data=dataclasses.replace(source, train=train, validation=validation, test=None)))
+    return read(Settings(data=dataclasses.replace(source, train=train, validation=validation, test=None)))
 
 
-def accuracies(plan: Recipe, data: feed.TrainingData, seeds: int) -> Iterator[float]:
+def accuracies(plan: Settings, data: feed.TrainingData, seeds: int) -> Iterator[float]:
     model, steps, phases = build(plan, data.source), math.ceil(len(data.train) / plan.batch_size), []
     for number, (phase, epochs) in enumerate(zip(PHASES, plan.epochs)):
         if epochs:
@@ -122,7 +122,7 @@ def main() -> None:
         if time.monotonic() > end:
             break
         data, settings = small_set(name, arguments.data), experiment.variants[variant]
-        recipe = Recipe(model=model, width=experiment.models[model], decoder=False, batch_size=BATCH_SIZE)
+        recipe = Settings(model=model, width=experiment.models[model], decoder=False, batch_size=BATCH_SIZE)
         for seed, accuracy in enumerate(accuracies(resolve(recipe.updated(**settings), data), data, experiment.seeds)):
             runs.append([model, name, variant, str(seed), f"{accuracy:.1f}"])
         record(f"{arguments.name}_runs", ["model", "data", "variant", "seed", "validation_%"], runs)

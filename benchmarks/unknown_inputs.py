@@ -19,7 +19,9 @@ from keras_capsules.preprocessing.preprocessor import Preprocessor
 def main(data: Path, cnn: Path) -> None:
     digits, ours = kc.data.load(data / "mnist.npz"), kc.load_pretrained("capsnext_mnist")
     # Dark letters on white would be too easy to tell, so they are made to look like MNIST's digits.
-    letters = np.stack([Preprocessor.of(ours).pixels(x) for x in np.load(data / "cmaterdb-basic.npz")["x_test"][::3]])
+    letters = np.stack(
+        [Preprocessor.for_model(ours).pixels(x) for x in np.load(data / "cmaterdb-basic.npz")["x_test"][::3]]
+    )
     unknown = {"Garments": "sample", "Bangla letters": kc.data.load((letters, np.arange(len(letters)) % 2))}
     columns = []
     for model in (ours, cnn):

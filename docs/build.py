@@ -19,9 +19,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import keras_capsules as kc
-from keras_capsules.models.pretrained import manifest
+from keras_capsules.models.zoo import manifest
 from keras_capsules.preprocessing import affine
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.config.settings import Settings
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
@@ -79,7 +79,7 @@ def part(name: str) -> str:
     if kind == "api":
         return names_table(*arguments)
     if kind == "settings":
-        fields = dataclasses.fields(Recipe)
+        fields = dataclasses.fields(Settings)
         rows = (
             [f"`{f.name}`", "" if f.default is None else f"`{f.default}`".lower(), f.metadata["help"]] for f in fields
         )

@@ -11,8 +11,8 @@ from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.report import write_report as write_report
 from .inference.calibration import calibrate as calibrate
 from .inference.predicting import predict as predict
-from .models.pretrained import list_pretrained as list_pretrained
-from .models.pretrained import load_pretrained as load_pretrained
+from .models.zoo import list_pretrained as list_pretrained
+from .models.zoo import load_pretrained as load_pretrained
 from .seen import SeenInputs as SeenInputs
 from .spec import ModelSpec as ModelSpec
 from .spec import spec_of as spec_of

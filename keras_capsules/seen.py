@@ -62,7 +62,7 @@ class SeenInputs:
         return Hashes(self.train, self.validation, self.test)
 
     @classmethod
-    def of(cls, **digests: np.ndarray) -> "SeenInputs":
+    def from_digests(cls, **digests: np.ndarray) -> "SeenInputs":
         """From the digests of each split. An input of several splits counts in the first."""
         return cls.union([cls(*(np.asarray(digests.get(split, ()), "<u8").tobytes() for split in SPLITS))])  # type: ignore[arg-type]
 

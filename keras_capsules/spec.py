@@ -14,16 +14,16 @@ from keras_capsules.layers import ClassScores, FeatureScores, Length
 from keras_capsules.layers.equivariant import RotConv
 from keras_capsules.seen import SeenInputs
 
-InputKind = Literal["vector", "signal", "image", "volume"]
+Layout = Literal["vector", "signal", "image", "volume"]
 LabelKind = Literal["single", "multi"]
 Fit = Literal["stretch", "pad"]
 ScoreKind = Literal["lengths", "probabilities", "logits", "other"]
-_INPUT_KINDS: dict[int, InputKind] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
+_LAYOUTS: dict[int, Layout] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
 
 
-def input_kind_of(shape: Sequence[Any]) -> InputKind:
-    """The kind of an input of this shape, whose last axis is its channels."""
-    return _INPUT_KINDS.get(len(shape), "vector")
+def layout_of(shape: Sequence[Any]) -> Layout:
+    """The axes of an input of this shape, whose last axis is its channels."""
+    return _LAYOUTS.get(len(shape), "vector")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Preprocessing:
 
     Attributes:
         levels: The values of black and white in deep and float images.
-        crop: How the picture is cropped to its subject.
+        crop: How the image is cropped to its subject.
         size: The height and width for a model that takes any.
-        fit: Whether the picture is stretched to the model's size, or keeps its proportions and is padded.
+        fit: Whether the image is stretched to the model's size, or keeps its proportions and is padded.
             A recording is resampled, or else padded with NaN or cut.
         steps: What is then done to it, in order.
         min_steps: The length of the shortest recording that the model was trained on.
@@ -132,13 +132,14 @@ class ModelSpec:
         num_classes: The number of scores.
         architecture: Its name in settings, such as `"capsnext"`, or None for a model of your own.
         value_range: The lowest and the highest value of an input, if known.
-        preprocessing: How a picture becomes an input.
+        preprocessing: How an image becomes an input.
         class_names: A name for each class, or None.
         label_kind: `"multi"` if an input can belong to several classes, else `"single"`.
         score_kind: `"lengths"` of class capsules, `"probabilities"`, the `"logits"` of a linear layer, or `"other"`.
         calibration: What `keras_capsules.calibrate` found, or None.
         seen: What it recognizes the inputs of its run by, and those of the models that it learned from.
-        equivariant: Whether its maps turn with the image, as a `RotCapsNet`'s do. Its pictures are never stretched.
+        equivariant: Whether its maps turn with the image, as a `RotCapsNet`'s do. Its images are never stretched.
+        input_kind: `"image"`, `"signal"`, `"volume"` or `"vector"`, as the input's axes are; or a kind with such axes.
     """
 
     input_shape: tuple[Any, ...]
@@ -152,8 +153,11 @@ class ModelSpec:
     calibration: Calibration | None = None
     seen: SeenInputs = SeenInputs()
     equivariant: bool = False
+    input_kind: str = ""
 
     def __post_init__(self) -> None:
+        if not self.input_kind or self.input_kind in get_args(Layout):
+            object.__setattr__(self, "input_kind", layout_of(self.input_shape))
         if self.value_range is not None:
             object.__setattr__(self, "value_range", (float(self.value_range[0]), float(self.value_range[1])))
         if self.class_names is not None:
@@ -163,11 +167,6 @@ class ModelSpec:
                     f"class_names must be {self.num_classes} different names, but has {len(names)} names, "
                     f"{len(set(names))} of them different."
                 )
-
-    @property
-    def input_kind(self) -> InputKind:
-        """`"image"`, `"signal"`, `"volume"` or `"vector"`."""
-        return input_kind_of(self.input_shape)
 
     @property
     def multi_label(self) -> bool:
@@ -187,6 +186,7 @@ class ModelSpec:
         """The fields that a model's graph does not tell, as JSON values."""
         return {
             "architecture": self.architecture,
+            "input_kind": self.input_kind,
             "value_range": self.value_range and list(self.value_range),
             "preprocessing": self.preprocessing.to_dict(),
             "class_names": self.class_names and list(self.class_names),

@@ -4,29 +4,29 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
-from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.models.architectures.table import ARCHITECTURES
 
 if TYPE_CHECKING:  # for editors; at run time the table finds an architecture
-    from keras_capsules.models.backbones import from_backbone as from_backbone
-    from keras_capsules.models.capsnet import CapsNet as CapsNet
-    from keras_capsules.models.capsnext import CapsNeXt as CapsNeXt
+    from keras_capsules.models.architectures.capsnet import CapsNet as CapsNet
+    from keras_capsules.models.architectures.capsnext import CapsNeXt as CapsNeXt
+    from keras_capsules.models.architectures.cnn import CNN as CNN
+    from keras_capsules.models.architectures.deepcaps import DeepCaps as DeepCaps
+    from keras_capsules.models.architectures.dl_capsnet import DLCapsNet as DLCapsNet
+    from keras_capsules.models.architectures.efficient_capsnet import EfficientCapsNet as EfficientCapsNet
+    from keras_capsules.models.architectures.feature_capsnet import FeatureCapsNet as FeatureCapsNet
+    from keras_capsules.models.architectures.matrix_capsnet import MatrixCapsNet as MatrixCapsNet
+    from keras_capsules.models.architectures.rocket_capsnet import RocketCapsNet as RocketCapsNet
+    from keras_capsules.models.architectures.rot_capsnet import RotCapsNet as RotCapsNet
     from keras_capsules.models.capsule_model import CapsuleModel as CapsuleModel
-    from keras_capsules.models.cnn import CNN as CNN
-    from keras_capsules.models.deepcaps import DeepCaps as DeepCaps
-    from keras_capsules.models.dl_capsnet import DLCapsNet as DLCapsNet
-    from keras_capsules.models.efficient_capsnet import EfficientCapsNet as EfficientCapsNet
     from keras_capsules.models.ensemble import Ensemble as Ensemble
-    from keras_capsules.models.feature_capsnet import FeatureCapsNet as FeatureCapsNet
     from keras_capsules.models.fine_tuning import with_classes as with_classes
-    from keras_capsules.models.matrix_capsnet import MatrixCapsNet as MatrixCapsNet
-    from keras_capsules.models.rocket_capsnet import RocketCapsNet as RocketCapsNet
-    from keras_capsules.models.rot_capsnet import RotCapsNet as RotCapsNet
+    from keras_capsules.models.map_head import from_backbone as from_backbone
 
-_NAMES = {row.module: [row.builder] for row in ARCHITECTURES.values()} | {
-    "backbones": ["from_backbone"],
+_NAMES = {f"architectures.{row.module}": [row.builder] for row in ARCHITECTURES.values()} | {
+    "map_head": ["from_backbone"],
     "capsule_model": ["CapsuleModel"],
     "ensemble": ["Ensemble"],
     "fine_tuning": ["with_classes"],
-    "rocket_capsnet": ["RocketCapsNet"],
+    "architectures.rocket_capsnet": ["RocketCapsNet"],
 }
 __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_NAMES)

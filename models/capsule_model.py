@@ -45,7 +45,7 @@ class CapsuleModel(keras.Model, HasSpec):
     If it holds a `ClassScores` or `FeatureScores` with a decoder, `fit` and `evaluate` add the
     reconstruction term to the compiled loss. Nested in another model, a `CapsuleModel` trains no decoder.
 
-    To teach the decoder each object of a picture alone, give the labels as a dictionary: the usual `"labels"`,
+    To teach the decoder each object of an image alone, give the labels as a dictionary: the usual `"labels"`,
     `"objects"` of the shape `(batch, count, *input_shape)`, and their `"classes"`, `(batch, count)`.
 
     Args:
@@ -271,7 +271,7 @@ class CapsuleModel(keras.Model, HasSpec):
         return ops.convert_to_numpy(images)
 
     def reconstruct(self, x: Any, labels: Any = None) -> np.ndarray:
-        """The decoder's picture of each input: `decode(capsules(x), labels)`, by default of the predicted class."""
+        """The decoder's image of each input: `decode(capsules(x), labels)`, by default of the predicted class."""
         if labels is None:  # not always the longest capsule: an algorithm may have activations of its own
             labels = np.concatenate(
                 [ops.convert_to_numpy(ops.argmax(self(part), axis=-1)) for part in anatomy.batches(x)]
@@ -279,7 +279,7 @@ class CapsuleModel(keras.Model, HasSpec):
         return self.decode(self.capsules(x), labels)
 
     def separate(self, x: Any, count: int = 2) -> tuple[np.ndarray, np.ndarray]:
-        """Names the objects in each picture, and draws each one alone from its class's capsule.
+        """Names the objects in each image, and draws each one alone from its class's capsule.
 
         A model learns to draw them apart under the protocol `overlap`. Two objects of one class count as one.
 

@@ -12,8 +12,8 @@ from keras_capsules import routing
 from keras_capsules._utils.types import PathLike, Tensor
 from keras_capsules.layers import CapsCell, ClassScores, DynamicRouting, PixelScaling, Routing3D
 from keras_capsules.layers.base import register
+from keras_capsules.models.architectures.parts import conv_decoder, narrow_stem
 from keras_capsules.models.capsule_model import CapsuleModel
-from keras_capsules.models.parts import conv_decoder, narrow_stem
 
 _EXPECTED = "Expected an .h5 checkpoint of the released DeepCaps code, for 28x28 or 64x64 images"
 _SIZES = {640: 28, 2560: 64}  # by the number of capsules that are routed to the classes

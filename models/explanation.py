@@ -116,8 +116,8 @@ def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> n
 def explain(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     """`CapsuleModel.explain`, for labels that are indices."""
     starts = range(0, len(x), anatomy.BATCH_SIZE)
-    of_batches = (None if labels is None else labels[start : start + anatomy.BATCH_SIZE] for start in starts)
+    answer_batches = (None if labels is None else labels[start : start + anatomy.BATCH_SIZE] for start in starts)
     try:
-        return np.concatenate([_of_batch(model, *batch) for batch in zip(anatomy.batches(x), of_batches)])
+        return np.concatenate([_of_batch(model, *batch) for batch in zip(anatomy.batches(x), answer_batches)])
     except (NoPositions, NoCouplings) as error:
         raise NoPositions(f"The model {model.name!r} cannot be explained. {error}") from None

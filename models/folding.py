@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from keras_capsules._utils.chains import chained_layers
 from keras_capsules._utils.types import Tensor
-from keras_capsules.models.chains import chained_layers
 
 CONVOLUTIONS = (layers.Conv1D, layers.Conv2D, layers.Conv3D)
 

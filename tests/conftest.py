@@ -1,13 +1,17 @@
+import ctypes
 import gc
 import importlib
 import os
+import platform
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import huggingface_hub.constants
 import keras
 import pytest
+from helpers import REVISION, SMALL_BACKBONE
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=12, deadline=None, database=None)
@@ -84,6 +88,15 @@ def seeded():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def freed_memory():
+    """Keras and TensorFlow keep the graphs of models that are gone, and glibc the pages of those that are freed."""
+    yield
+    keras.backend.clear_session()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder with `data/` and `reference/`."""
@@ -93,9 +106,24 @@ def shared():
 
 
 @pytest.fixture
+def offline(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return tmp_path / "hub"
+
+
+@pytest.fixture
+def cached(offline, monkeypatch):
+    repository = offline / "models--facebook--dinov2-small"
+    shutil.copytree(SMALL_BACKBONE, repository / "snapshots" / REVISION)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(REVISION)
+
+
+@pytest.fixture
 def undrawn(monkeypatch):
     """A comparison's figures are made but not saved, which takes seconds."""
-    monkeypatch.setattr("keras_capsules.training.comparison_figures.save", lambda *_: None)
+    monkeypatch.setattr("keras_capsules.comparison.figures.save", lambda *_: None)
 
 
 @pytest.fixture

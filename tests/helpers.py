@@ -9,12 +9,13 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.models import table
+from keras_capsules.models.architectures import table
 
 ROOT = Path(__file__).parent.parent
 BUILDERS = {name: getattr(kc.models, row.builder) for name, row in table.ARCHITECTURES.items()}
 # The builders of capsule networks, which leaves out the CNN.
 ARCHITECTURES = [BUILDERS[name] for name, row in table.ARCHITECTURES.items() if "routing" in row.settings]
+SMALL_BACKBONE, REVISION = ROOT / "tests" / "models" / "bodies" / "dinov2", "a" * 40
 TINY = 1 / 16
 needs_tensorflow = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs TensorFlow")
 
@@ -41,6 +42,13 @@ def patterns(count, classes, shape=(20, 20, 1), white=False, seed=0):
     y = random.permutation(np.arange(count) % classes)
     x = (ideal[y] + random.integers(0, 40, (count, *shape))).astype("uint8")
     return (255 - x if white else x), y
+
+
+def photos(count, size=(60, 80), seed=0):
+    """Smooth colours; those of class 1 are redder."""
+    random, y = np.random.default_rng(seed), np.arange(count) % 2
+    coarse = random.integers(0, 150, (count, 3, 4, 3)) + y[:, None, None, None] * np.array([100, 0, 0])
+    return np.stack([Image.fromarray(x.astype("uint8")).resize(size[::-1]) for x in coarse]), y
 
 
 def small_model(classes=3, shape=(20, 20, 1), decoder=True, **kwargs):

@@ -2,7 +2,7 @@ import re
 import runpy
 import shutil
 
-from helpers import ROOT, class_folders, patterns
+from helpers import ROOT, patterns, photos, save_picture
 
 BUILD = runpy.run_path(str(ROOT / "docs" / "build.py"))
 
@@ -18,19 +18,18 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_readmes_commands_run(cli, tmp_path, monkeypatch):
-    """Each one as it is written, but for a smaller budget and the commands that set up or test."""
+def test_the_readmes_commands_run(cached, cli, undrawn, tmp_path, monkeypatch):
+    """Each one as it is written. A small backbone stands in the hub's cache, and the sample gets a small budget."""
     text = (ROOT / "README.md").read_text("utf-8")
     commands = re.findall(r"^(?:python run\.py|keras-capsules) (?!test)([^#\n]+)", text, re.M)
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    class_folders(tmp_path / "photos", ["cat", "dog"], 6), class_folders(tmp_path / "new_photos", ["cat"], 1)
+    for index, (pixels, label) in enumerate(zip(*photos(13, (48, 48)))):
+        save_picture(pixels, tmp_path / ("photos" if index else "new_photos") / ["cat", "dog"][label] / f"{index}.png")
+    monkeypatch.setattr("keras_capsules.training.config.auto.SIDES", {float("inf"): 56})
     monkeypatch.chdir(tmp_path)
     assert len(commands) >= 7 and cli(*commands[0].split())[1].split()[1] == "3"
     for command in commands[1:]:
-        budget = {
-            "train": "--data photos --model capsnext --width 0.0625 --epochs 1,0",
-            "compare": "--models probe --folds 2",
-        }.get(command.split()[0], "").split()
+        budget = ["--epochs", 1, "--shots", 2, "--image-size", 8] if "sample_run" in command else []
         status, _, errors = cli(*command.split(), *budget)
         assert status == 0, errors
 

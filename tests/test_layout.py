@@ -18,12 +18,23 @@ LEVELS = [
     ("inference",),
     ("evaluation", "serving"),
     ("training",),
+    ("comparison",),
     ("_registration",),
     ("_cli",),
     ("__init__", "__main__"),
 ]
 LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
-KNOW_THE_BACKEND = ("_kernels/", "serving/", "data/sources/catalog.py", "training/devices.py")
+# What a sub-package does not import.
+APART = {
+    "preprocessing/kinds": ("preprocessing.preprocessor", "preprocessing.decoding"),
+    "data/formats": ("data.splits", "data.dataset", "data.loading"),
+    "data/formats/arrays": ("data.formats.table", "data.formats.folders"),
+    "data/splits": ("data.formats", "data.loading"),
+    "models/architectures": ("models.zoo", "models.head", "models.backbones.hub"),
+    "models/backbones": ("models.head", "models.map_head"),
+    **dict.fromkeys(("training/config", "training/loop", "training/runs"), ("training.fitting", "training.jobs")),
+}
+KNOW_THE_BACKEND = ("_kernels/", "serving/", "data/formats/catalog.py", "training/loop/devices.py")
 SOURCES = {
     path.relative_to(ROOT).as_posix().removeprefix("keras_capsules/"): path.read_text("utf-8")
     for folder in ("keras_capsules", "models", "training")
@@ -79,6 +90,18 @@ def test_imports_run_one_way():
         assert not [other for other in used if LEVEL[other] > LEVEL[part]], name
         uses.setdefault(part, set()).update(used - {part})
     graphlib.TopologicalSorter(uses).prepare()  # raises if parts of one level import each other
+
+
+@pytest.mark.parametrize(("package", "others"), APART.items())
+def test_sub_packages_keep_their_order(package, others):
+    names = [name for name in TREES if name.startswith(f"{package}/")]
+    forbidden = tuple(f"keras_capsules.{other}." for other in others)
+    assert names and not [name for name in names if any(path.startswith(forbidden) for path in imports(TREES[name]))]
+
+
+def test_only_the_migrations_know_of_earlier_formats():
+    compared = re.compile(r"""(\["format"\]|version) (==|>|<) 1\b""")
+    assert {name.split("/")[-1] for name, source in SOURCES.items() if compared.search(source)} == {"migrations.py"}
 
 
 def test_few_modules_know_the_backend():

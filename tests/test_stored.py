@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, class_folders, numpy
 
 import keras_capsules as kc
-from keras_capsules.models.table import ARCHITECTURES
+from keras_capsules.models.architectures.table import ARCHITECTURES
 
 STORED = ROOT / "tests" / "stored"
 FORMATS = pytest.mark.parametrize("folder", sorted(path.name for path in STORED.glob("format-*")))

@@ -20,10 +20,10 @@ from keras import ops
 import keras_capsules as kc
 from keras_capsules._utils.files import as_json
 from keras_capsules.inference import calibration
-from keras_capsules.models.pretrained import FOLDER, manifest, resolve
+from keras_capsules.models.zoo import FOLDER, manifest, resolve
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import Settings
 from keras_capsules.training.reading import read
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import Recipe
 
 PINNED = Path(__file__).resolve().parent.parent / "tests" / "stored" / "pinned.json"
 CMATER = "CMATER laboratory, Jadavpur University: credit; given both as Apache 2.0 and as non-commercial"
@@ -104,7 +104,7 @@ def add(name: str, run: Path) -> None:
     if recipe["protocol"] == "none":
         kc.calibrate(model, source)
     else:
-        validation = read(Recipe().updated(**read_settings(run / "recipe.toml"))).validation
+        validation = read(Settings().updated(**read_settings(run / "recipe.toml"))).validation
         model.calibration = calibration.on_split(model, validation)
     save_deflated(model, path)
     result = kc.evaluate(path, source, protocol=recipe["protocol"], include_training=recipe["keep_copies"])

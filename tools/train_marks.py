@@ -21,7 +21,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import keras_capsules as kc
 from keras_capsules.preprocessing import marks
-from keras_capsules.training.muon import ConvolutionMuon
+from keras_capsules.training.loop.muon import ConvolutionMuon
 
 PAGES, STEPS, BATCH = 40_000, 6_000, 32
 PRINTED = "0123456789" * 4 + "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyzÄÖÜäöüéñİΓΔΘΞΠΣБГДЁЙПШ+=#?!%&€"

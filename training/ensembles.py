@@ -8,51 +8,53 @@ from keras_capsules import models
 from keras_capsules._utils import outputs
 from keras_capsules._utils.log import note
 from keras_capsules.inference import calibration
-from keras_capsules.training import evaluator, fitting, identity, previews
-from keras_capsules.training.feed import TrainingData
-from keras_capsules.training.fitting import Extras, Run
-from keras_capsules.training.run_folder import INPUTS, RunFolder
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training import fitting
+from keras_capsules.training.config.plan import Plan
+from keras_capsules.training.fitting import FitOptions, Run
+from keras_capsules.training.loop import evaluator
+from keras_capsules.training.loop.feed import TrainingData
+from keras_capsules.training.runs import identity, previews
+from keras_capsules.training.runs.run_folder import INPUTS, RunFolder
 
-Build = Callable[[Recipe], keras.Model]
+Build = Callable[[Plan], keras.Model]
 
 
-def _members(plan: Recipe) -> dict[int, Recipe]:
+def _members(plan: Plan) -> dict[int, Plan]:
     return {index + 1: plan.updated(seed=plan.seed + index, ensemble=1) for index in range(plan.ensemble)}
 
 
-def _identity(data: TrainingData, plan: Recipe, extras: Extras) -> dict[str, object]:
-    return identity.of_plan(plan, extras.groups, data, extras.starts) | {"ensemble": "several", "backbone": None}
+def _identity(data: TrainingData, plan: Plan, options: FitOptions) -> dict[str, object]:
+    return identity.run_identity(plan, options.groups, data, options.starts) | {"ensemble": "several", "backbone": None}
 
 
-def check(build: Build, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras) -> bool:
+def check(build: Build, data: TrainingData, plan: Plan, folder: RunFolder, options: FitOptions) -> bool:
     """Whether the folder holds this run, of one model or several. Another is refused. Nothing is written."""
     if plan.ensemble == 1:
-        return bool(fitting.check(build(plan), data, plan, folder, extras)[1])
-    if not fitting.goes_on(folder, _identity(data, plan, extras), data, plan, extras.starts):
+        return bool(fitting.check(build(plan), data, plan, folder, options)[1])
+    if not fitting.can_resume(folder, _identity(data, plan, options), data, plan, options.starts):
         return False
     if folder.member(plan.ensemble + 1).has_progress():
         folder.refuse(f"more than {plan.ensemble} members")
     for number, member in _members(plan).items():
-        fitting.check(build(member), data, member, folder.member(number), extras)
+        fitting.check(build(member), data, member, folder.member(number), options)
     return True
 
 
-def fit(build: Build, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras) -> Run:
+def fit(build: Build, data: TrainingData, plan: Plan, folder: RunFolder, options: FitOptions) -> Run:
     """Trains the plan's one model, or its members."""
     if plan.ensemble == 1:
-        return fitting.fit(build(plan), data, plan, folder, extras)
+        return fitting.fit(build(plan), data, plan, folder, options)
     replicas, runs = folder.replicas, []
     with folder.locked():
-        if not check(build, data, plan, folder, extras):
+        if not check(build, data, plan, folder, options):
             folder.clear()
-        folder.describe(_identity(data, plan, extras), plan.part(*extras.groups), data.splitting.rows)
-        if extras.shows_inputs and folder.work and data.source:
+        folder.describe(_identity(data, plan, options), plan.part(*options.groups), data.splitting.rows)
+        if options.shows_inputs and folder.work and data.source:
             previews.write(data.source, folder.work / INPUTS)
         for number, member in _members(plan).items():
-            if extras.verbose and replicas.writes:
+            if options.verbose and replicas.writes:
                 note(f"Member {number} of {plan.ensemble}")
-            runs.append(fitting.fit(build(member), data, member, folder.member(number), extras))
+            runs.append(fitting.fit(build(member), data, member, folder.member(number), options))
 
         model = replicas.alone(models.Ensemble, [run.model for run in runs], plan.ensemble_softmax)
         metrics = {key: sum(run.metrics[key] for run in runs) for key in ("parameters", "seconds")}

@@ -15,28 +15,23 @@ from keras_capsules._utils.log import note
 from keras_capsules.data import Split
 from keras_capsules.evaluation import trust
 from keras_capsules.inference.calibration import FEW_INPUTS
-from keras_capsules.models.table import HEAD, ROCKET
+from keras_capsules.models.architectures.table import HEAD, ROCKET
+from keras_capsules.models.backbones.backbone import Backbone
+from keras_capsules.models.fingerprints import graph_fingerprint
 from keras_capsules.seen import SeenInputs
 from keras_capsules.spec import HasSpec, spec_of
-from keras_capsules.training import (
-    cross_validation,
-    curves,
-    effects,
-    features,
-    identity,
-    migrations,
-    objective,
-    precision,
-    previews,
-)
-from keras_capsules.training.checkpoints import PHASES, Checkpoint
-from keras_capsules.training.distillation import Teacher
-from keras_capsules.training.evaluator import Evaluator, reported, save
-from keras_capsules.training.feed import TrainingData
-from keras_capsules.training.run_folder import INPUTS, RunFolder
-from keras_capsules.training.settings import GROUPS, Recipe
-from keras_capsules.training.starts import Starts
-from keras_capsules.training.trainer import Trainer
+from keras_capsules.training.config import effects
+from keras_capsules.training.config.plan import Plan
+from keras_capsules.training.config.settings import GROUPS, Settings
+from keras_capsules.training.config.source_models import SourceModels
+from keras_capsules.training.loop import cross_validation, features, objective
+from keras_capsules.training.loop.distillation import Teacher
+from keras_capsules.training.loop.evaluator import Evaluator, reported, save
+from keras_capsules.training.loop.feed import TrainingData
+from keras_capsules.training.loop.trainer import Trainer
+from keras_capsules.training.runs import curves, identity, migrations, previews
+from keras_capsules.training.runs.checkpoints import PHASES, Checkpoint
+from keras_capsules.training.runs.run_folder import INPUTS, RunFolder
 
 
 @dataclasses.dataclass
@@ -59,11 +54,11 @@ class Run:
 
 
 @dataclasses.dataclass(frozen=True)
-class Extras:
+class FitOptions:
     """What a run is given beside its plan, since no recipe can hold it."""
 
-    asked: Recipe  # the settings that the user gave this time
-    starts: Starts = Starts()
+    asked: Settings  # the settings that the user gave this time
+    starts: SourceModels = SourceModels()
     optimizer: Any = None
     callbacks: Sequence[keras.callbacks.Callback] = ()
     verbose: bool = True
@@ -79,28 +74,26 @@ class Extras:
         return None if self.optimizer is None else keras.optimizers.serialize(keras.optimizers.get(self.optimizer))
 
 
-def _identity(model: keras.Model, data: TrainingData, plan: Recipe, extras: Extras) -> dict[str, Any]:
-    optimizer = extras.optimizer_config
-    run = identity.of_plan(plan, extras.groups, data, extras.starts) | {
+def _identity(model: keras.Model, data: TrainingData, plan: Plan, options: FitOptions) -> dict[str, Any]:
+    optimizer = options.optimizer_config
+    run = identity.run_identity(plan, options.groups, data, options.starts) | {
         "optimizer": optimizer and {key: value for key, value in optimizer["config"].items() if key != "name"},
-        "architecture": identity.of_architecture(model),
+        "architecture": identity.architecture_outline(model),
     }
-    if extras.has_builder:
-        return run | {"builder": identity.of_graph(model)}
-    return run | ({"backbone": identity.of_model(model.get_layer("backbone"))} if run.get("backbone") else {})
+    if options.has_builder:
+        return run | {"builder": graph_fingerprint(model)}
+    backbone = Backbone.find(model) if run.get("backbone") else None
+    return run | ({"backbone": identity.model_fingerprint(backbone.network)} if backbone else {})
 
 
-def goes_on(
-    folder: RunFolder, current: dict[str, Any], data: TrainingData, plan: Recipe, starts: Starts, model: Any = None
+def can_resume(
+    folder: RunFolder, current: dict[str, Any], data: TrainingData, plan: Plan, starts: SourceModels, model: Any = None
 ) -> bool:
     """Whether the folder holds the run of this identity. Another run is refused, unless it is to be overwritten."""
     if not folder.has_progress():
         return False
     record, current = folder.record(), json.loads(json.dumps(current, default=str))
-    stored = record.get("identity", {})
-    if record and record["format"] == 1:
-        same_files = data.splitting.is_restored and bool(data.source and data.source.origin.is_refined)
-        stored = migrations.run_identity(stored, current, plan, model, starts.teacher, same_files)
+    stored = migrations.run_identity(record, current, plan, data, model, starts.teacher) if record else {}
     changes = [
         f"other {key}" if key in identity.DIGESTS else f"{key} {old}, not {current.get(key)}"
         for key, old in stored.items()
@@ -115,7 +108,7 @@ def goes_on(
 
 
 def check(
-    model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras
+    model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder, options: FitOptions
 ) -> tuple[dict[str, Any], dict[str, Checkpoint]]:
     """The run's identity and its stored checkpoints, if the plan can be carried out there. Nothing is written."""
     if data.train.multi_label:
@@ -125,11 +118,11 @@ def check(
             raise ValueError(f"class_weight's keys must be class indices, but one is {min(unknown)!r}.")
     elif plan.class_weight == "balanced" and not isinstance(data.train, Split):
         raise ValueError("Balanced class weights need all labels. For a dataset, give {index: weight}.")
-    if extras.starts.teacher is not None and not isinstance(data.train, Split):
+    if options.starts.teacher is not None and not isinstance(data.train, Split):
         raise ValueError("A teacher needs arrays or what data.load returned, and cannot label a dataset.")
 
-    current = _identity(model, data, plan, extras)
-    if not goes_on(folder, current, data, plan, extras.starts, model):
+    current = _identity(model, data, plan, options)
+    if not can_resume(folder, current, data, plan, options.starts, model):
         return current, {}
     saved = {phase: checkpoint for phase in PHASES if (checkpoint := folder.load(phase))}
     latest = saved.get("hard") or saved.get("soft") or Checkpoint()
@@ -141,8 +134,8 @@ def check(
     return current, saved
 
 
-def _introduction(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder) -> list[str]:
-    in_16_bits = ", in mixed precision" * precision.is_mixed(plan.mixed_precision)
+def _introduction(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder) -> list[str]:
+    in_16_bits = ", in mixed precision" * plan.in_16_bits
     groups = data.splitting.summary
     lines = {
         f"Device: {folder.replicas.describe()}{in_16_bits}.": True,
@@ -166,7 +159,7 @@ def _warn_if_too_large(model: keras.Model, batch_size: int) -> None:
     )
 
 
-def _results(state: Checkpoint, scored: dict[str, dict[str, Any]], plan: Recipe) -> dict[str, Any]:
+def _results(state: Checkpoint, scored: dict[str, dict[str, Any]], plan: Plan) -> dict[str, Any]:
     metrics: dict[str, Any] = {
         "best_epoch": state.best_epoch,
         "best_phase": state.history[state.best_epoch - 1]["phase"],
@@ -184,15 +177,15 @@ def _results(state: Checkpoint, scored: dict[str, dict[str, Any]], plan: Recipe)
     return metrics
 
 
-def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder, extras: Extras) -> Run:
+def fit(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder, options: FitOptions) -> Run:
     """Trains the model by its plan, from wherever the folder left off. It decides nothing."""
-    say = note if extras.verbose and folder.replicas.writes else lambda text: None
+    say = note if options.verbose and folder.replicas.writes else lambda text: None
     with folder.locked():
-        current, saved = check(model, data, plan, folder, extras)
-        ignored = effects.of_training(plan, model, data.train, data.validation is not None)
-        effects.warn(effects.given_in(extras.asked, ignored))
-        teacher = extras.starts.teacher and folder.replicas.alone(
-            Teacher, extras.starts.teacher, model, data.for_teacher
+        current, saved = check(model, data, plan, folder, options)
+        ignored = effects.ignored_by_training(plan, model, data.train, data.validation is not None)
+        effects.warn(effects.unused_settings(options.asked, ignored))
+        teacher = options.starts.teacher and folder.replicas.alone(
+            Teacher, options.starts.teacher, model, data.for_teacher
         )
         if not saved:
             folder.clear()
@@ -204,26 +197,26 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
             say("With more soft epochs, the hard phase starts anew. model-before-extension.keras keeps its result.")
             folder.drop_hard_phase()
             del saved["hard"]
-        folder.describe(current, plan.part(*extras.groups), data.splitting.rows)
-        if extras.shows_inputs and folder.work and data.source:
+        folder.describe(current, plan.part(*options.groups), data.splitting.rows)
+        if options.shows_inputs and folder.work and data.source:
             previews.write(data.source, folder.work / INPUTS)
-        for line in filter(None, [*_introduction(model, data, plan, folder), extras.advice]):
+        for line in filter(None, [*_introduction(model, data, plan, folder), options.advice]):
             say(line)
         _warn_if_too_large(model, plan.batch_size)
 
         if isinstance(model, HasSpec):
-            seen = SeenInputs.union([model.spec.seen, extras.starts.seen, data.splitting.seen])
+            seen = SeenInputs.union([model.spec.seen, options.starts.seen, data.splitting.seen])
             chooses = data.validation is not None and plan.monitor != "none"
             seen = dataclasses.replace(seen, chose_epoch=seen.chose_epoch or chooses)
             model.multi_label |= data.train.multi_label
             model.spec = model.spec.replace(seen=seen)
-        trained, verbose = model, extras.verbose and folder.replicas.writes
-        if features.can_be_cached(model, data, plan) and folder.replicas.count == 1:
-            trained, data = features.head_and_features(model, data, extras.cache, verbose)
+        trained, verbose = model, options.verbose and folder.replicas.writes
+        if plan.caches_features and (frozen := features.frozen_backbone(model)):
+            trained, data = features.head_and_features(model, frozen, data, options.cache, verbose)
         initial = trained.get_weights()
         folder.replicas.alone(features.adapt, trained, data.train)
         evaluator = Evaluator(trained, data, plan, folder, saves=trained is model)
-        trainer = Trainer(trained, data, plan, evaluator, extras.optimizer_config, extras.callbacks, teacher)
+        trainer = Trainer(trained, data, plan, evaluator, options.optimizer_config, options.callbacks, teacher)
         state = trainer.fit(saved, verbose)
 
         splits = {"val": data.validation, "test": data.test}
@@ -231,10 +224,10 @@ def fit(model: keras.Model, data: TrainingData, plan: Recipe, folder: RunFolder,
         metrics = _results(state, scored, plan) | {"parameters": model.count_params()}
         calibration = evaluator.calibration(state.best, data.validation)
         is_cheap = trained is not model and plan.model in (HEAD, ROCKET) and not (plan.train_blocks or plan.from_model)
-        if extras.cross_validates and is_cheap and (not calibration or calibration["count"] < FEW_INPUTS):
+        if options.cross_validates and is_cheap and (not calibration or calibration["count"] < FEW_INPUTS):
             say("The validation inputs are few, so the confidence is calibrated by cross-validation.")
             calibration = (
-                cross_validation.calibrated(trained, initial, data, plan, extras.optimizer_config) or calibration
+                cross_validation.calibrated(trained, initial, data, plan, options.optimizer_config) or calibration
             )
         if isinstance(model, HasSpec):
             model.calibration = calibration

@@ -12,17 +12,18 @@ from keras_capsules.data import Data, Split
 from keras_capsules.data.dataset import Origin, Splitting
 from keras_capsules.data.splits.holdout import NothingToTrainOn, Rules, make_splits
 from keras_capsules.inference.scoring import usable
-from keras_capsules.models.table import Architecture
+from keras_capsules.models.architectures.table import Architecture
 from keras_capsules.seen import SeenInputs
 from keras_capsules.spec import HasSpec, spec_of
-from keras_capsules.training import effects, feed
-from keras_capsules.training.devices import Replicas
-from keras_capsules.training.fitting import Extras, Run, fit
-from keras_capsules.training.plan import resolve
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.run_folder import RunFolder
-from keras_capsules.training.settings import Recipe, layered
-from keras_capsules.training.starts import Starts
+from keras_capsules.training.config import effects
+from keras_capsules.training.config.plan import resolve
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import Settings, layered
+from keras_capsules.training.config.source_models import SourceModels
+from keras_capsules.training.fitting import FitOptions, Run, fit
+from keras_capsules.training.loop import feed
+from keras_capsules.training.loop.devices import Replicas
+from keras_capsules.training.runs.run_folder import RunFolder
 
 GROUPS = ("training", "augmentation")
 PAPERS = {"epochs": (100, 100), "schedule": "exponential", "monitor": "accuracy"}
@@ -71,17 +72,17 @@ def hard_train(
             `group_column="none"` lets the validation split divide relatives, such as overlapping windows.
     """
     folder = RunFolder(out_dir, Replicas(model), overwrite)
-    stored = {key: value for key, value in folder.settings().items() if key in Recipe().part(*GROUPS)}
+    stored = {key: value for key, value in folder.settings().items() if key in Settings().part(*GROUPS)}
     layers = [read_settings(recipe), {"epochs": epochs, **settings}]
     given = layered(PAPERS, stored, *layers)
     own = {"group_column"} if settings.get("group_column") == "none" else set()
-    if foreign := layered(settings).changed(*(Recipe().part("data", "model").keys() - {"keep_copies"} - own)):
+    if foreign := layered(settings).changed(*(Settings().part("data", "model").keys() - {"keep_copies"} - own)):
         raise ValueError(f"hard_train is given its model and data, so {min(foreign)!r} has no effect. Use train.")
     asked = layered(*layers)
-    effects.warn(effects.given_in(asked, effects.of_optimizer(given, optimizer)))
+    effects.warn(effects.unused_settings(asked, effects.ignored_by_optimizer(given, optimizer)))
     folder.check(given)
 
-    starts = Starts(teacher=None if given.teacher is None else usable(given.teacher))
+    starts = SourceModels(teacher=None if given.teacher is None else usable(given.teacher))
     origin = Origin(grouping=dict.fromkeys(own, "none"))
     if isinstance(x, Data):
         origin = x.origin
@@ -89,14 +90,14 @@ def hard_train(
         x, validation_data, test_data = x.train, validation_data or x.validation, test_data or x.test
     parts = {"train": x if y is None else (x, y), "validation": validation_data, "test": test_data}
     data = _split(parts, model, given, SeenInputs.union([spec_of(model).seen, starts.seen]), folder, origin)
-    effects.warn(effects.of_given_data(given, data.train, validation_data))
+    effects.warn(effects.ignored_by_given_data(given, data.train, validation_data))
     plan = resolve(given, data, folder.replicas.count, spec_of(model), Architecture("", ""))
-    effects.warn(effects.given_in(asked, effects.of_loss(plan, plan.loss)))
-    return fit(model, data, plan, folder, Extras(asked, starts, optimizer, callbacks or (), verbose, GROUPS))
+    effects.warn(effects.unused_settings(asked, effects.ignored_by_loss(plan, plan.loss)))
+    return fit(model, data, plan, folder, FitOptions(asked, starts, optimizer, callbacks or (), verbose, GROUPS))
 
 
 def _split(
-    parts: dict[str, Any], model: keras.Model, recipe: Recipe, seen: SeenInputs, folder: RunFolder, origin: Origin
+    parts: dict[str, Any], model: keras.Model, recipe: Settings, seen: SeenInputs, folder: RunFolder, origin: Origin
 ) -> feed.TrainingData:
     """Arrays are split as `train` splits them. Datasets stay as they are."""
     spec, size = spec_of(model), recipe.batch_size or feed.STREAM_BATCH_SIZE
@@ -117,11 +118,11 @@ def _split(
             source = make_splits(source, dataclasses.replace(rules, keep_copies=True), seen)
         checked, splitting = dict.fromkeys(checked) | source.splits | streams, source.splitting
     else:
-        splitting = Splitting([], "", SeenInputs.of(**{name: x.digests for name, x in checked.items() if x}))
+        splitting = Splitting([], "", SeenInputs.from_digests(**{name: x.digests for name, x in checked.items() if x}))
     assert splitting is not None
     for text in splitting.conflicts:
         warnings.warn(text, stacklevel=3)
-    streamed = SeenInputs.of(**{name: stream.digests for name, stream in streams.items()})
+    streamed = SeenInputs.from_digests(**{name: stream.digests for name, stream in streams.items()})
     splitting = dataclasses.replace(splitting, seen=SeenInputs.union([splitting.seen, streamed]))
     sizes = ", ".join(f"{len(part):,} {name}" for name, part in checked.items() if isinstance(part, Split))
     shape = "x".join(map(str, (train if isinstance(train, Split) else train.first).input_shape))

@@ -9,47 +9,50 @@ import keras
 
 from keras_capsules._utils import outputs
 from keras_capsules._utils.types import PathLike
-from keras_capsules.data import Data, overview
+from keras_capsules.data import Data, loading, overview
 from keras_capsules.data.loading import OpenSource
 from keras_capsules.inference.scoring import presence
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
-from keras_capsules.training import auto, effects, ensembles, previews
+from keras_capsules.training import ensembles
 from keras_capsules.training.building import build
-from keras_capsules.training.devices import Replicas, using
-from keras_capsules.training.fitting import Extras, Run
-from keras_capsules.training.plan import resolve
-from keras_capsules.training.reading import opened, read, with_teachers_inputs
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.run_folder import INPUTS, RunFolder
-from keras_capsules.training.settings import AUTO, INHERITED, Recipe, layered
-from keras_capsules.training.starts import Starts
+from keras_capsules.training.config import auto, effects
+from keras_capsules.training.config.plan import Plan, resolve
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import AUTO, INHERITED, Settings, layered
+from keras_capsules.training.config.source_models import SourceModels
+from keras_capsules.training.fitting import FitOptions, Run
+from keras_capsules.training.loop.devices import Replicas, using
+from keras_capsules.training.reading import opened, read, reading_options, with_teachers_inputs
+from keras_capsules.training.runs import previews
+from keras_capsules.training.runs.run_folder import INPUTS, RunFolder
 
 
-def overview_of(source: OpenSource | None, recipe: Recipe) -> overview.Overview:
+def overview_of(source: OpenSource | None, recipe: Settings) -> overview.Overview:
     """Of the recipe's data, which is either open or loaded."""
     if source is not None:
         return source.overview()
     data: Data = recipe.data  # it has been decoded for a model of its own size
     counts = presence(next(iter(data.splits.values())).labels, data.num_classes).sum(axis=0)
-    shape = None if Preprocessor(data.input_shape).takes_pictures else data.input_shape
-    return overview.Overview(counts, input_shape=shape, has_test=bool(data.test or data.validation))
+    shape = None if Preprocessor(data.input_shape).takes_images else data.input_shape
+    return overview.Overview(counts, input_shape=shape, kind=data.kind, has_test=bool(data.test or data.validation))
 
 
 def with_choices(
     stored: Mapping[str, Any],
     given: Mapping[str, Any],
-    glance: Callable[[], overview.Overview],
-    starts: Starts,
+    data_summary: Callable[[], overview.Overview],
+    starts: SourceModels,
     of_data: Mapping[str, Any] | None = None,
-) -> tuple[Recipe, Starts, str]:
+) -> tuple[Settings, SourceModels, str]:
     """The recipe with what `auto` chooses, the models to start from, and the reason. A `stored` run has chosen."""
     layers = [stored, of_data or {}, given]
     recipe, choice = layered(*layers), auto.Choice({"model": stored.get("model")})
     if not stored:
-        choice = auto.choose(recipe, given.keys(), glance, starts.model)
+        choice = auto.choose(recipe, given.keys(), data_summary, starts.model)
     recipe = layered(choice.settings, *layers, {"model": choice.settings.get("model")} if recipe.model == AUTO else {})
-    return recipe, Starts.of(recipe) if starts.model is None and recipe.from_model else starts, choice.reason
+    recipe = auto.with_revision(recipe)
+    return recipe, SourceModels.load(recipe) if starts.model is None and recipe.from_model else starts, choice.reason
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,10 +60,19 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for layer in layers for name, value in layer.items() if value is not None}
 
 
-def _budget(plan: Recipe, data: Data) -> str:
-    augmentation = [name for name, value in plan.part("augmentation").items() if value and value != "none"]
+def data_for(settings: Mapping[str, Any]) -> Data:
+    """The source as `train` would decode it with these settings. Nothing is downloaded."""
+    given = layered(settings)
+    with opened(given, None) as source:
+        assert source is not None
+        chosen = layered(auto.choose(given, settings.keys(), source.overview, None).settings, settings)
+        start = SourceModels.load(chosen).model
+        return loading.load_for("training", source, start, **reading_options(chosen, start is None))
+
+
+def _budget(plan: Plan, data: Data) -> str:
     size = "x".join(map(str, plan.resize_to or data.input_shape[:-1]))
-    return f"{size}, {sum(plan.epochs)} epochs, augmentation: {', '.join(augmentation) or 'none'}"
+    return f"{size}, {sum(plan.epochs)} epochs, augmentation: {', '.join(plan.augmentations) or 'none'}"
 
 
 def train(
@@ -97,22 +109,26 @@ def train(
         preview = None if show_input is None else Path(show_input).expanduser() / INPUTS
         outputs.check(*filter(None, [preview]))
 
-        starts = Starts.of(given)
+        starts = SourceModels.load(given)
         with opened(given, starts.model) as found:
-            glance = functools.partial(overview_of, found, given)
-            given, starts, reason = with_choices(stored, merged(in_recipe, settings), glance, starts)
-            effects.warn(effects.given_in(asked, effects.of_model(given) | effects.of_optimizer(given, optimizer)))
+            data_summary = functools.partial(overview_of, found, given)
+            given, starts, reason = with_choices(stored, merged(in_recipe, settings), data_summary, starts)
+            effects.warn(
+                effects.unused_settings(
+                    asked, effects.ignored_by_model(given) | effects.ignored_by_optimizer(given, optimizer)
+                )
+            )
             data = read(given, starts.model, starts.seen, folder.splits(given), found=found)
         data = with_teachers_inputs(data, given, starts.teacher)
         plan = resolve(given, data, folder.replicas.count, starts.model and spec_of(starts.model))
-        effects.warn(effects.given_in(asked, effects.of_loss(plan, plan.loss)))
+        effects.warn(effects.unused_settings(asked, effects.ignored_by_loss(plan, plan.loss)))
         source = data.source
         assert source is not None
         in_run = bool(preview and folder.path and preview.parent.resolve() == folder.path.resolve())
         if preview and not in_run and folder.replicas.writes:
             previews.write(source, preview)
         advice = reason and f"Chosen for this data: {reason}; {_budget(plan, source)}."
-        extras = Extras(
+        options = FitOptions(
             asked,
             starts,
             optimizer,
@@ -123,4 +139,4 @@ def train(
             cache=folder.path,
             cross_validates=plan.ensemble == 1,
         )
-        return ensembles.fit(lambda member: build(member, source, starts.model), data, plan, folder, extras)
+        return ensembles.fit(lambda member: build(member, source, starts.model), data, plan, folder, options)

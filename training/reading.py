@@ -11,18 +11,18 @@ import keras
 from keras_capsules.data import Data, Split, loading, protocols, survey
 from keras_capsules.data.dataset import Assignment
 from keras_capsules.data.splits.holdout import Rules, make_splits
-from keras_capsules.models.table import HEAD, ROWS
+from keras_capsules.models.architectures.table import HEAD, ROWS
 from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY, Preprocessor
 from keras_capsules.seen import SeenInputs
 from keras_capsules.spec import spec_of
-from keras_capsules.training import effects
-from keras_capsules.training.feed import TrainingData
-from keras_capsules.training.settings import SPLITTING, Recipe
+from keras_capsules.training.config import effects
+from keras_capsules.training.config.settings import SPLITTING, Settings
+from keras_capsules.training.loop.feed import TrainingData
 
 TEST_FRACTION = 0.2  # for a comparison or a protocol, if the data has no test split
 
 
-def _options(recipe: Recipe, is_new_model: bool) -> dict[str, Any]:
+def reading_options(recipe: Settings, is_new_model: bool) -> dict[str, Any]:
     options = {key: value for key, value in recipe.part("data").items() if key not in ("data", *SPLITTING)}
     if recipe.backbone and recipe.image_size is None:
         options["image_size"] = SIZE_FOR_ANY
@@ -32,39 +32,41 @@ def _options(recipe: Recipe, is_new_model: bool) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def opened(recipe: Recipe, start: keras.Model | None) -> Iterator[loading.OpenSource | None]:
+def opened(recipe: Settings, start: keras.Model | None) -> Iterator[loading.OpenSource | None]:
     """The recipe's source before it is decoded, unless that has been done."""
     if isinstance(recipe.data, Data):
         yield None
         return
-    options = {key: value for key, value in _options(recipe, False).items() if key not in ("image_size", "prepare")}
+    options = {
+        key: value for key, value in reading_options(recipe, False).items() if key not in ("image_size", "prepare")
+    }
     with loading.opened("training", recipe.data, start, **options) as source:
         yield source
 
 
 def load(
-    recipe: Recipe, start: keras.Model | None = None, found: loading.OpenSource | None = None
+    recipe: Settings, start: keras.Model | None = None, found: loading.OpenSource | None = None
 ) -> tuple[Data, dict[str, Any]]:
     """The source as it is, and the values that reading chose for settings that were left open."""
     protocol = protocols.Protocol(recipe.protocol, recipe.shots, start)
-    options = _options(recipe, start is None)
+    options = reading_options(recipe, start is None)
     source = (
         recipe.data if isinstance(recipe.data, Data) else protocol.load("training", found or recipe.data, **options)
     )
-    effects.warn(effects.of_source(recipe, source))
+    effects.warn(effects.ignored_by_source(recipe, source))
     if source.train is None:
         raise ValueError(f"{recipe.data} has no training split.")
     if source.num_classes < 2:
         raise ValueError(f"Training needs at least two classes, but the data has only {source.class_names or [0]}.")
     protocol.check(source.train)
-    if start is None and source is not recipe.data and source.input_kind == "image":
+    if start is None and source is not recipe.data and source.kind.layout == "image":
         return source, {"image_size": source.input_shape[:2], "prepare": options["prepare"]}
     return source, {}
 
 
 def split(
     source: Data,
-    recipe: Recipe,
+    recipe: Settings,
     start: keras.Model | None = None,
     seen: SeenInputs | None = None,
     stored: Sequence[Assignment] = (),
@@ -85,11 +87,11 @@ def split(
         warnings.warn(text, stacklevel=3)
     chosen: dict[str, Any] = {"shots": rules.shots} | ({} if source.test else {"test_fraction": rules.test_fraction})
     derived = protocols.Protocol(recipe.protocol, recipe.shots, start).derive(data)
-    return TrainingData.of(derived, chosen | (settings or {}))
+    return TrainingData.from_splits(derived, chosen | (settings or {}))
 
 
 def read(
-    recipe: Recipe,
+    recipe: Settings,
     start: keras.Model | None = None,
     seen: SeenInputs | None = None,
     stored: Sequence[Assignment] = (),
@@ -101,7 +103,7 @@ def read(
     return split(source, recipe, start, seen, stored, needs_test, settings)
 
 
-def with_teachers_inputs(data: TrainingData, recipe: Recipe, teacher: keras.Model | None) -> TrainingData:
+def with_teachers_inputs(data: TrainingData, recipe: Settings, teacher: keras.Model | None) -> TrainingData:
     """Reads the source again for a teacher that takes other inputs than the student, or is too slow for each step."""
     if teacher is None or not isinstance(data.train, Split) or isinstance(recipe.data, Data):
         return data
@@ -112,8 +114,9 @@ def with_teachers_inputs(data: TrainingData, recipe: Recipe, teacher: keras.Mode
         and spec.architecture != HEAD
     ):
         return data
-    size = Preprocessor.of(spec).size if spec.input_kind in ("image", "volume") else None
-    options = _options(recipe, False) | {"image_size": size, "prepare": None}
+    preprocessor = Preprocessor.for_model(spec)
+    size = preprocessor.size if preprocessor.kind.has_pixels else None
+    options = reading_options(recipe, False) | {"image_size": size, "prepare": None}
     whole = loading.load_for("training", recipe.data, spec, **options).splits["train"]
     rows = {name: row for row, name in enumerate(whole.names())}
     return dataclasses.replace(data, for_teacher=whole.take([rows[name] for name in data.train.names()]))

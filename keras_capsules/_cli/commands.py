@@ -17,12 +17,12 @@ from keras_capsules._utils import files, outputs, tables
 from keras_capsules._utils.log import note
 from keras_capsules.inference.predicting import UnreadableWarning
 from keras_capsules.inference.scoring import usable
-from keras_capsules.models.pretrained import manifest, path_of, resolve
-from keras_capsules.training.settings import Recipe, parse_size
+from keras_capsules.models.zoo import manifest, path_of, resolve
+from keras_capsules.training.config.settings import Settings, parse_size
 
 
 def _settings(arguments: Namespace, *without: str) -> dict[str, Any]:
-    names = (field.name for field in dataclasses.fields(Recipe) if field.name not in without)
+    names = (field.name for field in dataclasses.fields(Settings) if field.name not in without)
     return {name: value for name in names if (value := vars(arguments).get(name)) is not None}
 
 
@@ -209,8 +209,8 @@ def _seeds(text: str) -> int | list[int]:
 
 
 def compare(arguments: Namespace) -> None:
-    from keras_capsules.training.comparison import MODELS
-    from keras_capsules.training.comparison_tables import results_text
+    from keras_capsules.comparison.comparing import MODELS
+    from keras_capsules.comparison.result_tables import results_text
 
     items = arguments.models or MODELS
     rows = kc.training.compare(
@@ -236,7 +236,7 @@ def zoo(arguments: Namespace) -> None:
 
 
 def info(arguments: Namespace) -> None:
-    from keras_capsules.training.environment import describe
+    from keras_capsules._cli.environment import describe
 
     facts = describe()
     _print_json(facts) if arguments.json else _print_table([[key.replace("_", " "), facts[key]] for key in facts])

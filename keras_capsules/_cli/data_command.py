@@ -8,7 +8,7 @@ from typing import Any
 from keras_capsules._utils import outputs, tables
 from keras_capsules._utils.log import note, some
 from keras_capsules.data import survey
-from keras_capsules.data.loading import load_for
+from keras_capsules.training.jobs import data_for
 
 
 def _shape(sizes: list[int]) -> str:
@@ -43,7 +43,7 @@ def show(source: str, options: Mapping[str, Any], as_json: bool, out: str | None
     sheet = None if not out else Path(out).expanduser()
     if sheet:
         outputs.check(sheet := sheet if sheet.suffix.lower() == ".png" else sheet / "contact-sheet.png")
-    data = load_for("training", source, **options)
+    data = data_for({"data": source, **options})
     summary = survey.summary(data)
     if sheet:
         from keras_capsules.evaluation import contact_sheet

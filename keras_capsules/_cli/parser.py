@@ -6,17 +6,25 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from keras_capsules import __version__
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.config.settings import Settings
 
 MODEL_HELP = "a .keras file, a run folder or a pretrained name"
 UNKNOWN_HELP = "out-of-distribution images, to measure how well the model rejects them"
 TRAINING_HELP = "also score the training images; the score is then too high"
 DATA_HELP = "labelled images: a folder of class folders, a CSV, Parquet, arrays, a .zip or a TensorFlow Datasets name"
+RECIPE_HELP = "settings in TOML; flags override them"
 METAVARS = {int: "N", float: "NUMBER", str: "VALUE"}
 READING = (
     *("class_names", "file_column", "label_column", "label_separator", "images", "reading", "skip_unreadable"),
     *("group_column", "group_pattern"),
 )
+
+COMMON = ("data", "model", "epochs", "image_size", "test_fraction", "group_pattern", "from_model", "backbone")
+EXAMPLES = """examples:
+  keras-capsules train --data photos --out run           pick a model for the data, and train it
+  keras-capsules train --data photos --test-fraction 0.2 also hold out a fifth for a test score
+  keras-capsules train --data photos --model dl_capsnet  train one architecture from scratch
+  keras-capsules train --recipe capsnext_mnist           repeat a packaged recipe"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,14 +35,16 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
 
-def _add_settings(parser: argparse.ArgumentParser, only: Sequence[str] = (), without: Sequence[str] = ()) -> None:
+def _add_settings(
+    parser: argparse.ArgumentParser, only: Sequence[str] = (), without: Sequence[str] = (), into: Any = None
+) -> None:
     groups: dict[str, Any] = {}
-    for field in dataclasses.fields(Recipe):
+    for field in dataclasses.fields(Settings):
         if field.name in without or only and field.name not in only:
             continue
         title, parse, text = (field.metadata[key] for key in ("group", "parse", "help"))
         if title not in groups:
-            groups[title] = parser.add_argument_group(title)
+            groups[title] = into or parser.add_argument_group(title)
         flag = "--from" if field.name == "from_model" else f"--{field.name.replace('_', '-')}"
         kind = (
             {"action": argparse.BooleanOptionalAction} if parse is bool else {"type": parse, "metavar": METAVARS[parse]}
@@ -48,33 +58,42 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"keras-capsules {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, text: str, takes_model: bool = True, prints_json: bool = True) -> Any:
-        sub = commands.add_parser(name, help=text, description=text)
-        if takes_model:
-            sub.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-        if name not in ("zoo", "info"):
+    def general_options(sub: Any, imports: bool = True, prints_json: bool = True) -> None:
+        if imports:
             text = "first import this module or .py file, which registers your own routing, squash or layers"
             sub.add_argument("--import", dest="imports", action="append", default=[], metavar="MODULE", help=text)
         if prints_json:
             sub.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    def command(name: str, text: str, takes_model: bool = True, prints_json: bool = True) -> Any:
+        sub = commands.add_parser(name, help=text, description=text)
+        if takes_model:
+            sub.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+        general_options(sub, name not in ("zoo", "info"), prints_json)
         return sub
 
-    def run_options(sub: argparse.ArgumentParser, out: str) -> None:
-        sub.add_argument("--recipe", metavar="NAME_OR_FILE", help="settings in TOML; flags override them")
-        sub.add_argument("--out", default=out, metavar="DIR", help=f"the folder to write, or to resume [{out}]")
+    def run_options(sub: Any, out: str) -> None:
         sub.add_argument(
             "--overwrite", action="store_true", help="replace the run that is there, once the new one is finished"
         )
+        sub.add_argument("--out", default=out, metavar="DIR", help=f"the folder to write, or to resume [{out}]")
 
-    train = command("train", "train a model; the same command resumes it", False)
-    run_options(train, "run")
+    text = "train a model; the same command resumes it"
+    layout = {"usage": "%(prog)s --data SOURCE [options]", "formatter_class": argparse.RawDescriptionHelpFormatter}
+    whole = commands.add_parser("train", help=text, description=f"{text}\n\n{EXAMPLES}", add_help=False, **layout)  # type: ignore[arg-type]
+    _add_settings(whole, COMMON, into=(common := whole.add_argument_group("most used")))
+    run_options(common, "run")
+    train = whole.add_argument_group("the run")
+    train.add_argument("-h", "--help", action="help", help="show this help")
+    general_options(train)
+    train.add_argument("--recipe", metavar="NAME_OR_FILE", help=RECIPE_HELP)
     train.add_argument("--show-input", nargs="?", const=True, metavar="DIR", help="save images as the model sees them")
     train.add_argument("--tensorboard", action="store_true", help="log to DIR/tensorboard (needs tensorboard)")
     train.add_argument("--devices", choices=("one", "all"), default="one", help="one GPU, or all of this machine [one]")
     train.add_argument(
         "--distributed", action="store_true", help="join a Slurm or Open MPI job; needs KERAS_BACKEND=jax"
     )
-    _add_settings(train)
+    _add_settings(whole, without=COMMON)
 
     data = command("data", "show how a data set is read, without training", False)
     data.add_argument("data", metavar="SOURCE", help=DATA_HELP)
@@ -117,7 +136,7 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--with-preparation",
         action=argparse.BooleanOptionalAction,
-        help="take RGB pictures, and preprocess them as predict does [on for a model that crops to its subject]",
+        help="take RGB images, and preprocess them as predict does [on for a model that crops to its subject]",
     )
     export.add_argument(
         "--dynamic-batch", action="store_true", help="LiteRT: let the batch size vary; GPUs refuse that"
@@ -137,6 +156,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     compare = command("compare", "train several models on the same splits or folds, and test their differences", False)
     run_options(compare, "comparison")
+    compare.add_argument("--recipe", metavar="NAME_OR_FILE", help=RECIPE_HELP)
     compare.add_argument(
         "--models",
         nargs="+",

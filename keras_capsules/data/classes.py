@@ -10,11 +10,11 @@ import numpy as np
 from keras_capsules._utils import checks
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
+from keras_capsules.data.formats.arrays.arrays import first_label
+from keras_capsules.data.formats.raw_data import Label, RawData
+from keras_capsules.data.formats.readings import Request
 from keras_capsules.data.listing import canonical
 from keras_capsules.data.renaming import Renaming, new_names
-from keras_capsules.data.sources.arrays import first_label
-from keras_capsules.data.sources.raw_data import Label, RawData
-from keras_capsules.data.sources.readings import Request
 from keras_capsules.spec import ModelSpec, spec_of
 
 

@@ -12,21 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsules.data import fingerprints
-from keras_capsules.data.pixel_file import PixelFile
-from keras_capsules.data.sources.raw_data import Picture, Stream
-from keras_capsules.data.sources.readings import LeftOut
+from keras_capsules.data.formats.raw_data import ImageSource, Stream
+from keras_capsules.data.formats.readings import LeftOut
+from keras_capsules.data.row_file import PixelFile
 from keras_capsules.preprocessing.decoding import UnreadableImage, decode
+from keras_capsules.preprocessing.kinds.base import InputKind
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.seen import SeenInputs
-from keras_capsules.spec import InputKind, input_kind_of
+from keras_capsules.spec import layout_of
 
 
 def _fingerprints(inputs: Any, count: int) -> np.ndarray:
     size = max(1, 2**20 // math.prod(inputs.shape[1:]))
     batches = (inputs[np.arange(start, min(start + size, count))] for start in range(0, count, size))
-    return np.concatenate([fingerprints.of_arrays(batch) for batch in batches])
+    return np.concatenate([fingerprints.fingerprint_arrays(batch) for batch in batches])
 
 
-def _decoded(image: Picture) -> np.ndarray | None:
+def _decoded(image: ImageSource) -> np.ndarray | None:
     try:
         return np.atleast_3d(np.asarray(decode(image)))
     except UnreadableImage:
@@ -87,7 +89,7 @@ class Split:
         if self.groups is not None:
             self.group_keys = _group_keys(self.groups, identities or {})
         self.has_known_groups = True  # or else they are inferred, and so only relatives
-        self.ties: np.ndarray | None = None  # as in `splits/ties.py`
+        self.relations: np.ndarray | None = None  # as in `splits/ties.py`
         self.angles: np.ndarray | None = None
         self.labels_per_input: int | None = None
         self._inputs, self._names, self._rows = inputs, names, np.arange(len(labels))
@@ -107,24 +109,24 @@ class Split:
         records = np.concatenate([part.fingerprints() for part in parts])
         whole = cls(_Joined(parts), np.concatenate(labels), names, groups if any(groups) else None, records)
         whole.group_keys = np.concatenate([part.group_keys for part in parts])
-        ties = [part.ties for part in parts if part.ties is not None]
-        return whole.with_ties(np.concatenate(ties)) if len(ties) == len(parts) else whole
+        relations = [part.relations for part in parts if part.relations is not None]
+        return whole.with_relations(np.concatenate(relations)) if len(relations) == len(parts) else whole
 
-    def with_ties(self, ties: np.ndarray | None) -> "Split":
+    def with_relations(self, relations: np.ndarray | None) -> "Split":
         split = copy.copy(self)
-        split.ties = ties
+        split.relations = relations
         return split
 
     def with_inputs(self, inputs: Any) -> "Split":
         # The same cases in another form, such as their features.
-        split = Split(inputs, self.labels, list(self.names()), self.groups).with_ties(self.ties)
+        split = Split(inputs, self.labels, list(self.names()), self.groups).with_relations(self.relations)
         split.labels_per_input = self.labels_per_input
         return split
 
     @property
     def units(self) -> np.ndarray | None:
         # What an interval counts once: each input's group with its duplicates and relatives, if those were looked for.
-        return self.groups if self.ties is None else self.ties["unit"]
+        return self.groups if self.relations is None else self.relations["unit"]
 
     def originals(self, indices: np.ndarray) -> Iterator[np.ndarray | None]:
         # The images at some rising indices, at full resolution. One that can no longer be read is None.
@@ -165,7 +167,7 @@ class Split:
     def stored_inputs(self, indices: np.ndarray) -> np.ndarray:
         # As `inputs`, but as uint8 where that is how they are kept.
         if isinstance(self._inputs, PixelFile) and self._inputs.holds_inputs:
-            return self._inputs.pixels(self._rows[indices])
+            return self._inputs.stored(self._rows[indices])
         is_bytes = isinstance(self._inputs, np.ndarray) and self._inputs.dtype == np.uint8
         return self._inputs[self._rows[indices]] if is_bytes else self.inputs(indices)
 
@@ -181,7 +183,7 @@ class Split:
         """The part at `indices`. The inputs are shared, not copied."""
         part = copy.copy(self)
         vars(part).pop("scan", None)
-        for name in ("labels", "_rows", "groups", "group_keys", "ties", "angles"):
+        for name in ("labels", "_rows", "groups", "group_keys", "relations", "angles"):
             if (values := vars(self)[name]) is not None:
                 setattr(part, name, values[indices])
         return part
@@ -203,12 +205,12 @@ class Split:
 
 @dataclasses.dataclass
 class Origin:
-    """How a source was read. `shapes` counts its pictures by the shape that they had there."""
+    """How a source was read. `shapes` counts its images by the shape that they had there."""
 
     reading: str = "arrays"
     shapes: dict[tuple[int, ...], int] = dataclasses.field(default_factory=dict)
     left_out: list[LeftOut] = dataclasses.field(default_factory=list)
-    is_refined: bool = False  # its pictures are cropped, padded or levelled, and not just resized
+    is_refined: bool = False  # its images are cropped, padded or levelled, and not just resized
     grouping: dict[str, str] = dataclasses.field(default_factory=dict)  # the settings that chose its groups
 
 
@@ -239,6 +241,7 @@ class Data:
         class_names: A name for each class, or None if the source only numbers them.
         preparation: What belongs in the `preparation` of a model that learns this data, such as the scale of deep
             images.
+        input_kind: As in a `ModelSpec`.
     """
 
     train: Split | None
@@ -251,11 +254,14 @@ class Data:
     preparation: dict[str, Any] = dataclasses.field(default_factory=dict)
     origin: Origin = dataclasses.field(default_factory=Origin, repr=False)
     splitting: Splitting | None = dataclasses.field(default=None, repr=False)
+    input_kind: str = ""
+
+    def __post_init__(self) -> None:
+        self.input_kind = self.input_kind or layout_of(self.input_shape)
 
     @property
-    def input_kind(self) -> InputKind:
-        """`"image"`, `"signal"`, `"volume"` or `"vector"`."""
-        return input_kind_of(self.input_shape)
+    def kind(self) -> InputKind:
+        return KINDS[self.input_kind]
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -277,7 +283,7 @@ def check_pixels(split: Split, value_range: tuple[float, float] | None, which: s
     _, lowest, highest = split.scan
     if not np.isfinite([lowest, highest]).all():
         raise ValueError(f"{which} images hold NaN or infinite pixels. Replace them, for example with np.nan_to_num.")
-    if value_range is None or split.is_decoded or input_kind_of(split.input_shape) == "signal":
+    if value_range is None or split.is_decoded or layout_of(split.input_shape) == "signal":
         return
     low, high = value_range
     span = high - low

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_capsules.preprocessing import signals
+from keras_capsules.preprocessing.kinds.signal import lengths
 
 SIDE = 32
 JPEG_SIDE = 512  # a large JPEG's fingerprint is that of `decode(file, min_side=JPEG_SIDE)`
@@ -30,22 +30,22 @@ def _shrinking(size: int) -> np.ndarray:
     return (weights / weights.sum(axis=1, keepdims=True)).astype("float32")
 
 
-def _upright(pictures: np.ndarray) -> Iterator[np.ndarray]:
-    """The same one of each picture's eight mirrored and quarter-turned views. Grey stored as RGB becomes grey."""
-    count, height, width, _ = pictures.shape
-    rows = pictures.reshape(count, height, -1).sum(axis=2, dtype="float64")
-    columns = pictures.sum(axis=1, dtype="float64").sum(axis=2)
+def _upright(images: np.ndarray) -> Iterator[np.ndarray]:
+    """The same one of each image's eight mirrored and quarter-turned views. Grey stored as RGB becomes grey."""
+    count, height, width, _ = images.shape
+    rows = images.reshape(count, height, -1).sum(axis=2, dtype="float64")
+    columns = images.sum(axis=1, dtype="float64").sum(axis=2)
     moments = ((sums @ np.arange(1.0 - sums.shape[1], sums.shape[1], 2)).tolist() for sums in (rows, columns))
-    for picture, down, right in zip(pictures, *moments):
-        if picture.shape[2] > 1 and all((part == part[..., :1]).all() for part in (picture[height // 2], picture)):
-            picture = picture[..., :1]
-        view = picture[:: -1 if down < 0 else 1, :: -1 if right < 0 else 1]
+    for image, down, right in zip(images, *moments):
+        if image.shape[2] > 1 and all((part == part[..., :1]).all() for part in (image[height // 2], image)):
+            image = image[..., :1]
+        view = image[:: -1 if down < 0 else 1, :: -1 if right < 0 else 1]
         yield view.swapaxes(0, 1) if (height, abs(down)) < (width, abs(right)) else view
 
 
 def _unpadded(recordings: np.ndarray) -> Iterator[np.ndarray]:
     """Each up to its end, and with one bit pattern for NaN and one for 0. Reversed or negated, it is another."""
-    for recording, end in zip(recordings, signals.lengths(recordings)):
+    for recording, end in zip(recordings, lengths(recordings)):
         yield np.where(np.isnan(recording[:end]), np.nan, recording[:end] + 0.0)
 
 
@@ -58,12 +58,12 @@ def _digest(values: np.ndarray) -> int:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def of_arrays(inputs: np.ndarray) -> np.ndarray:
-    """A record of `DTYPE` for each input. Those that are no pictures have only a digest."""
-    records, is_picture = np.zeros(len(inputs), DTYPE), inputs.ndim == 4
-    contents = _upright(inputs) if is_picture else _unpadded(inputs) if inputs.ndim == 3 else inputs
+def fingerprint_arrays(inputs: np.ndarray) -> np.ndarray:
+    """A record of `DTYPE` for each input. Those that are no images have only a digest."""
+    records, holds_images = np.zeros(len(inputs), DTYPE), inputs.ndim == 4
+    contents = _upright(inputs) if holds_images else _unpadded(inputs) if inputs.ndim == 3 else inputs
     records["digest"] = np.fromiter(map(_digest, contents), "<u8")
-    if not is_picture:
+    if not holds_images:
         return records
     count, height, width, channels = inputs.shape
     lines, strips = inputs.reshape(count, height, -1), (slice(top, top + 512) for top in range(0, height, 512))
@@ -77,6 +77,6 @@ def of_arrays(inputs: np.ndarray) -> np.ndarray:
     return records
 
 
-def of_picture(picture: Image.Image | np.ndarray) -> Any:
-    """The record of a decoded picture."""
-    return of_arrays(np.atleast_3d(np.asarray(picture))[None])[0]
+def fingerprint_image(image: Image.Image | np.ndarray) -> Any:
+    """The record of a decoded image."""
+    return fingerprint_arrays(np.atleast_3d(np.asarray(image))[None])[0]

@@ -1,7 +1,8 @@
-"""From the pictures that a reader found to a model's inputs."""
+"""From the images that a reader found to a model's inputs."""
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,11 @@ import numpy as np
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import progress, some
 from keras_capsules.data import fingerprints
-from keras_capsules.data.dataset import Split, spread
-from keras_capsules.data.pixel_file import PixelFile
-from keras_capsules.data.sources.raw_data import Part, Stream
-from keras_capsules.data.sources.readings import Request
-from keras_capsules.preprocessing import levels, resizing, signals
+from keras_capsules.data.dataset import Split
+from keras_capsules.data.formats.raw_data import Part, Stream
+from keras_capsules.data.formats.readings import Request
+from keras_capsules.data.row_file import PixelFile
+from keras_capsules.preprocessing import levels
 from keras_capsules.preprocessing.decoding import (
     Decoded,
     Source,
@@ -26,37 +27,32 @@ from keras_capsules.preprocessing.decoding import (
     shape_of,
     to_pixels,
 )
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.preprocessing.preprocessor import CROPS, Preprocessor, fitting_size
 from keras_capsules.preprocessing.scans import Scan, Slices
-from keras_capsules.spec import Preprocessing
+from keras_capsules.spec import Preprocessing, layout_of
 
-SAMPLE_SIZE = 200  # pictures from which size and colour are inferred
+SAMPLE_SIZE = 200  # images from which size and colour are inferred
 VOLUMES_SAMPLED = 9
 CROPPED_SIDE = 32
 
 
 def _sample(part: Part) -> Iterator[tuple[int, ...]]:
-    """The shapes of some inputs. A picture has one channel unless it shows colour."""
-    if isinstance(part.pictures, Stream) and part.pictures.catalogue:
-        pictures: Iterator[Source] = itertools.islice(part.pictures, SAMPLE_SIZE)
-    else:
-        has_volumes = part.files and is_volume(part.files[0]) or isinstance(next(iter(part.files), ""), Slices)
-        chosen = np.zeros(len(part.pictures), bool)
-        chosen[spread(part.pictures, VOLUMES_SAMPLED if has_volumes else SAMPLE_SIZE)] = True
-        pictures = itertools.compress(part.pictures, chosen)
-    for source in pictures:
+    """The shapes of some inputs. An image has one channel unless it shows colour."""
+    has_volumes = part.files and is_volume(part.files[0]) or isinstance(next(iter(part.files), ""), Slices)
+    for source in part.sample(VOLUMES_SAMPLED if has_volumes else SAMPLE_SIZE):
         with contextlib.suppress(UnreadableImage):  # named when all are read
-            if isinstance(picture := decode(source, min_side=512), Scan):
-                yield picture.shape
+            if isinstance(image := decode(source, min_side=512), Scan):
+                yield image.shape
                 continue
-            pixels = to_pixels(picture)
+            pixels = to_pixels(image)
             grid = np.ix_(*(((np.arange(32) + 0.5) * side / 32).astype(int) for side in pixels.shape[:2]))
             yield *pixels.shape[:2], 3 if np.ptp(pixels[grid], axis=-1).max() > 8 else 1
 
 
 def _commonest(shapes: Sequence[tuple[int, ...]], request: Request) -> list[tuple[int, ...]]:
-    """Those of the kind that most are of: pictures, volumes, or images with so many bands."""
-    if request.kind == "volume" and not (shapes := [shape for shape in shapes if len(shape) == 4]):
+    """Those of the kind that most are of: images, volumes, or images with so many bands."""
+    if request.layout == "volume" and not (shapes := [shape for shape in shapes if len(shape) == 4]):
         raise ValueError("The files make no volumes. Give the slices of each a folder or a DICOM series of their own.")
     kinds = [(len(shape), 1 if shape[-1] == 3 else shape[-1]) for shape in shapes]
     commonest = statistics.mode(kinds)
@@ -80,23 +76,19 @@ def asked_size(request: Request, rank: int) -> tuple[int, ...] | None:
     return None if asked is None else checks.sizes("image_size", asked, rank)
 
 
-def _for_signals(parts: Sequence[np.ndarray]) -> Preprocessor:
-    """The model takes the longest recording of any split."""
-    shape = (max(int(signals.lengths(part).max()) for part in parts), parts[0].shape[2])
-    low, high = float(np.nanmin(parts[0])), float(np.nanmax(parts[0]))
-    preprocessing = Preprocessing(fit="pad", min_steps=min(int(signals.lengths(part).min()) for part in parts))
-    return Preprocessor(shape, (low, high if high > low else low + 1), preprocessing)
-
-
 def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
     """The input for a new model. The first part is the one that it learns from."""
+    first = parts[0].inputs
+    kind = request.kind or KINDS[layout_of(first.shape[1:]) if isinstance(first, np.ndarray) else "image"]
+    if not kind.has_pixels:
+        return Preprocessor(*kind.model_input([np.asarray(part.inputs) for part in parts]), kind.name)
+    return dataclasses.replace(_for_pixels(parts, request), input_kind=request.kind.name if request.kind else "")
+
+
+def _for_pixels(parts: Sequence[Part], request: Request) -> Preprocessor:
     value_range: tuple[float, float] = (0, 255)
-    if isinstance(inputs := parts[0].pictures, np.ndarray):
-        if inputs.ndim == 3:
-            return _for_signals([np.asarray(part.pictures) for part in parts])
+    if isinstance(inputs := parts[0].inputs, np.ndarray):
         value_range = _value_range(inputs)
-        if inputs.ndim not in (4, 5):
-            return Preprocessor(inputs.shape[1:], value_range)
         sizes, channels = [inputs.shape[1:-1]], inputs.shape[-1]
     else:
         sample = _commonest(list(_sample(parts[0])) or [shape_of(decode(next(iter(inputs))))], request)
@@ -107,9 +99,11 @@ def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
         return Preprocessor((*(asked or (CROPPED_SIDE, CROPPED_SIDE)), 1))
     size = asked or fitting_size(sizes)
     if set(sizes) != {size}:
-        kind, axes = ("images", "height x width") if rank == 2 else ("volumes", "depth x height x width")
+        kind = Preprocessor((*size, channels)).kind
         hint = " --image-size chooses another size." if asked is None else ""
-        request.notes.append(f"The {kind} are scaled to {'x'.join(map(str, size))} ({axes}).{hint}")
+        request.notes.append(
+            f"The {kind.plural} are scaled to {'x'.join(map(str, size))} ({' x '.join(kind.axes)}).{hint}"
+        )
     is_scan = isinstance(inputs, np.ndarray) and (rank == 3 or channels not in (1, 3))
     is_deep = is_scan or value_range[1] > 255  # deep files are then read on the arrays' scale
     return Preprocessor((*size, channels), value_range, Preprocessing(value_range if is_deep else None))
@@ -118,23 +112,6 @@ def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
 def fits(images: np.ndarray, shape: tuple[int | None, ...]) -> bool:
     given = images.shape[1:] + (1,) * (images.ndim == len(shape) and shape[-1] == 1)
     return len(given) == len(shape) and all(n in (None, m) for n, m in zip(shape, given))
-
-
-def fitted(images: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
-    """Arrays keep their values; only their size and a grey or RGB channel axis are adapted."""
-    if preprocessor.kind == "signal":
-        return signals.fitted(images, preprocessor.shape, preprocessor.preprocessing)
-    if fits(images, shape := preprocessor.shape):
-        return images[..., None] if images.ndim == len(shape) else images
-    channels = {images.shape[-1], shape[-1]}
-    if images.ndim != len(shape) + 1 or len(shape) not in (3, 4) or len(channels) > 1 and channels != {1, 3}:
-        raise ValueError(f"The model takes inputs of shape {shape}, but the data's are {images.shape[1:]}.")
-    result = np.empty((len(images), *shape), "float32")
-    for target, image in zip(result, images):
-        if image.shape[-1] > shape[-1]:
-            image = image @ [[0.299], [0.587], [0.114]]
-        target[:] = resizing.fit(image.astype("float32"), preprocessor.size, preprocessor.preprocessing.fit)
-    return result
 
 
 class Reader:
@@ -146,28 +123,28 @@ class Reader:
         self._scales_met: set[levels.Levels] = set()
 
     def _measure(self) -> None:
-        """Looks at every picture. This happens when the first deep one is met, so 8-bit sets are decoded once."""
+        """Looks at every image. This happens when the first deep one is met, so 8-bit sets are decoded once."""
         extremes: dict[bool, list[levels.Levels]] = collections.defaultdict(list)
-        files = (part.pictures for part in self._parts if not isinstance(part.pictures, np.ndarray))
-        for picture in progress(itertools.chain(*files), "Finding the images' scale"):
+        files = (part.inputs for part in self._parts if not isinstance(part.inputs, np.ndarray))
+        for image in progress(itertools.chain(*files), "Finding the images' scale"):
             with contextlib.suppress(UnreadableImage):
-                if (values := deep_values(decode(picture, min_side=1))) is not None:
+                if (values := deep_values(decode(image, min_side=1))) is not None:
                     extremes[values.dtype.kind == "f"].append(levels.extremes(values))
-        if len(extremes) > 1 and levels.of_set(extremes[True], True)[1] <= levels.NEAR_ONE:
+        if len(extremes) > 1 and levels.common_scale(extremes[True], True)[1] <= levels.NEAR_ONE:
             self._request.warnings.append(
                 "Floats up to 1 and deep integers share one scale, on which the floats are black. Save them alike."
             )
-        scale = levels.of_set(list(itertools.chain(*extremes.values())), True in extremes)
+        scale = levels.common_scale(list(itertools.chain(*extremes.values())), True in extremes)
         self.preprocessor = self.preprocessor.with_steps(levels=scale)
 
-    def _fingerprint(self, picture: Source, image: Decoded) -> tuple[object, ...]:
+    def _fingerprint(self, decoded: Source, image: Decoded) -> tuple[object, ...]:
         """A large JPEG is decoded at a size that suits the model, on which its fingerprint must not depend."""
         may_differ = (
             not isinstance(image, np.ndarray)
             and min(image.size) >= 2 * fingerprints.JPEG_SIDE
             and 4 * max(self.preprocessor.shape[:2]) > fingerprints.JPEG_SIDE
         )
-        return fingerprints.of_picture(decode(picture, fingerprints.JPEG_SIDE) if may_differ else image)
+        return fingerprints.fingerprint_image(decode(decoded, fingerprints.JPEG_SIDE) if may_differ else image)
 
     def _pixels(self, image: Decoded, crop: bool) -> np.ndarray:
         values = deep_values(image)
@@ -175,7 +152,7 @@ class Reader:
             if self._for_training:
                 self._measure()
             elif len(self._scales_met) < 2:
-                self._scales_met.add(levels.of_set([levels.extremes(values)], values.dtype.kind == "f"))
+                self._scales_met.add(levels.common_scale([levels.extremes(values)], values.dtype.kind == "f"))
                 if len(self._scales_met) == 2:
                     self._request.warnings.append(
                         "The model stores no scale for deep images, so each is scaled by its own brightest pixel, "
@@ -185,38 +162,35 @@ class Reader:
         return self.preprocessor.fitted(image, crop)
 
     def _from_arrays(self, images: np.ndarray) -> np.ndarray | PixelFile:
-        if self.preprocessor.kind == "signal":
-            self.shapes.update((steps, images.shape[2]) for steps in signals.lengths(images).tolist())
-        else:
-            self.shapes[images.shape[1:]] += len(images)
+        self.shapes.update(self.preprocessor.kind.shapes(images))
         if not (self.preprocessor.crops_all or self.preprocessor.preprocessing.steps):
-            return fitted(images, self.preprocessor)
-        Preprocessor(images.shape[1:]).check_takes_pictures()
+            return self.preprocessor.fitted_arrays(images)
+        Preprocessor(images.shape[1:]).check_takes_images()
         preprocessor = self.preprocessor.with_steps(levels=_value_range(images))
         return PixelFile(map(preprocessor.fitted, progress(images, "Preprocessing images")), self.preprocessor)
 
     def read(self, part: Part, labels: np.ndarray, shown: Callable[[str], str], identities: dict[str, str]) -> Split:
         """`shown` gives a file's name as the user knows it, and `identities` are those of `RawData`."""
-        if isinstance(part.pictures, np.ndarray):
-            return Split(self._from_arrays(part.pictures), labels, None, part.groups, source=part.pictures)
+        if isinstance(part.inputs, np.ndarray):
+            return Split(self._from_arrays(part.inputs), labels, None, part.groups, source=part.inputs)
         failures: dict[int, str] = {}
         records = np.zeros(len(labels), fingerprints.DTYPE)
-        crop = not (isinstance(part.pictures, Stream) and part.pictures.catalogue)
+        crop = not (isinstance(part.inputs, Stream) and part.inputs.catalogue)
         skip_unreadable = self._request.get("skip_unreadable")
 
-        def pictures() -> Iterator[np.ndarray]:
-            for index, picture in enumerate(progress(part.pictures, "Reading images")):
+        def images() -> Iterator[np.ndarray]:
+            for index, decoded in enumerate(progress(part.inputs, "Reading images")):
                 try:
-                    image = self.preprocessor.decoded(picture)
-                    records[index] = self._fingerprint(picture, image)
+                    image = self.preprocessor.decoded(decoded)
+                    records[index] = self._fingerprint(decoded, image)
                     yield self._pixels(image, crop)
                 except UnreadableImage as error:
                     failures[index] = str(error)
                     yield np.zeros(self.preprocessor.shape, "uint8")
 
-        names = list(map(shown, part.pictures)) if isinstance(part.pictures, list) else None
-        pixels = PixelFile(pictures(), self.preprocessor)
-        split = Split(pixels, labels, names, part.groups, records, source=part.pictures, identities=identities)
+        names = list(map(shown, part.inputs)) if isinstance(part.inputs, list) else None
+        pixels = PixelFile(images(), self.preprocessor)
+        split = Split(pixels, labels, names, part.groups, records, source=part.inputs, identities=identities)
         if failures and (not skip_unreadable or len(failures) == len(split)):
             raise UnreadableImage(f"{some(list(failures.values()), ' ')} --skip-unreadable leaves such files out.")
         for failure in failures.values():

@@ -9,9 +9,9 @@ from keras_capsules._utils.types import PathLike
 from keras_capsules.preprocessing import dicom
 from keras_capsules.preprocessing.decoding import SUFFIXES
 
-OUTPUT_MARK = ".keras-capsules"  # in a folder of pictures that we wrote
+OUTPUT_MARK = ".keras-capsules"  # in a folder of images that we wrote
 _CLUTTER = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found", "$recycle.bin")
-_OUR_PICTURES = {"inputs.png", "curves.png", "contact-sheet.png"}
+_OUR_IMAGES = {"inputs.png", "curves.png", "contact-sheet.png"}
 _OF_A_RUN = re.compile(
     r"(inputs|curves)\.png|checkpoints|member-\d+|methods\.txt|"
     r"(history|splits|runs|results|predictions|per_class)\.csv"
@@ -47,7 +47,7 @@ def stem(path: str) -> str:
 
 
 def _is_output(folder: str) -> bool:
-    """Whether we wrote this folder: a run, a comparison, or pictures of a model's inputs."""
+    """Whether we wrote this folder: a run, a comparison, or images of a model's inputs."""
     signs = ([OUTPUT_MARK], ["run.json", ".lock"], ["run.json", "recipe.toml"], ["runs.csv", "results.tex"])
     return any(all(os.path.exists(os.path.join(folder, name)) for name in names) for names in signs)
 
@@ -58,8 +58,8 @@ def contents(folder: PathLike) -> tuple[list[str], list[str]]:
         listed = sorted((entry.name, entry.is_dir()) for entry in entries if not is_clutter(entry.name))
     if _is_output(os.fspath(folder)):
         listed = [entry for entry in listed if not _OF_A_RUN.fullmatch(entry[0])]
-    elif all(name in _OUR_PICTURES for name, _ in listed if is_image(name)):
-        listed = [entry for entry in listed if entry[0] not in _OUR_PICTURES]
+    elif all(name in _OUR_IMAGES for name, _ in listed if is_image(name)):
+        listed = [entry for entry in listed if entry[0] not in _OUR_IMAGES]
     folders = [name for name, is_folder in listed if is_folder and not _is_output(os.path.join(folder, name))]
     return folders, [name for name, is_folder in listed if not is_folder]
 

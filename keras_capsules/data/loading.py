@@ -20,14 +20,15 @@ from keras_capsules._utils.tables import printable
 from keras_capsules.data import inputs, overview, path_groups
 from keras_capsules.data.classes import number_classes
 from keras_capsules.data.dataset import Data, Origin, Split, check_pixels
+from keras_capsules.data.formats import archive, catalog, table
+from keras_capsules.data.formats.arrays import array_files, arrays
+from keras_capsules.data.formats.raw_data import RawData
+from keras_capsules.data.formats.readings import LeftOut, Request
 from keras_capsules.data.renaming import Renaming
-from keras_capsules.data.sources import archive, array_files, arrays, catalog, kinds
-from keras_capsules.data.sources.raw_data import RawData
-from keras_capsules.data.sources.readings import LeftOut, Request
-from keras_capsules.data.splits import ties
-from keras_capsules.preprocessing import signals
+from keras_capsules.data.splits.groups import grouped
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES, Preprocessor
-from keras_capsules.spec import ModelSpec, spec_of
+from keras_capsules.spec import ModelSpec, layout_of, spec_of
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 Purpose = Literal["reading", "training", "scoring", "unknown"]
@@ -66,7 +67,7 @@ def _find(source: Any, request: Request) -> RawData:
         raise ValueError("The data source is empty. Give a folder, a file or a TensorFlow Datasets name.")
     path = Path(source).expanduser()
     if path.exists():
-        return kinds.read(path, request)
+        return table.read(path, request)
     if source == "sample":
         raw = array_files.read([SAMPLE], request)
         return RawData(raw.parts, "the Fashion-MNIST sample in the package", raw.class_names)
@@ -78,12 +79,12 @@ def _find(source: Any, request: Request) -> RawData:
 
 def _check_size(raw: RawData, model: Any, request: Request, strict: bool) -> None:
     """Arrays are resized for a model only with a word, or when `image_size` asks for it."""
-    preprocessor, value_range = Preprocessor.of(model), spec_of(model).value_range
+    preprocessor, value_range = Preprocessor.for_model(model), spec_of(model).value_range
     shape = preprocessor.shape
-    arrays_given = [part.pictures for part in raw.parts.values() if isinstance(part.pictures, np.ndarray)]
-    if preprocessor.kind == "signal" and value_range and arrays_given:
-        signals.warn_of_units(arrays_given[0], value_range)
-    if preprocessor.kind not in ("image", "volume"):
+    arrays_given = [part.inputs for part in raw.parts.values() if isinstance(part.inputs, np.ndarray)]
+    if value_range and arrays_given:
+        preprocessor.kind.warn_of_units(arrays_given[0], value_range)
+    if not preprocessor.kind.has_pixels:
         return
     if (asked := inputs.asked_size(request, len(preprocessor.size))) not in (None, preprocessor.size):
         request.warnings.append(f"--image-size has no effect: the model takes inputs of shape {shape}.")
@@ -150,7 +151,7 @@ def load(
         skip_unreadable: Name unreadable images and go on without them, instead of stopping.
         reading: Which way to read a source that has several, such as `"signals"` or `"volumes"`; the error for
             such a source lists them.
-        prepare: For a new model: `"stretch"` or `"pad"` each picture to its size, or crop it to its one `"character"`,
+        prepare: For a new model: `"stretch"` or `"pad"` each image to its size, or crop it to its one `"character"`,
             without specks and lines, or to its `"object"` on a plain backdrop. A trained model brings its own way.
     """
     options = {
@@ -186,7 +187,7 @@ def _settings(options: dict[str, Any]) -> dict[str, Any]:
 
 @dataclasses.dataclass
 class OpenSource:
-    """A source whose pictures and labels have been found, but not decoded."""
+    """A source whose images and labels have been found, but not decoded."""
 
     purpose: Purpose
     raw: RawData
@@ -206,10 +207,10 @@ class OpenSource:
 
     def overview(self) -> overview.Overview:
         parts = [self.raw.parts[split] for split in self._splits]
-        return overview.of(parts, self.labels[self._splits[0]], self.request)
+        return overview.summarize(parts, self.labels[self._splits[0]], self.request)
 
     def decoded(self, model: keras.Model | ModelSpec | None) -> Data:
-        """For a model, or else in a size that suits the pictures."""
+        """For a model, or else in a size that suits the images."""
         raw, request, only_scored = self.raw, self.request, self.purpose in ("scoring", "unknown")
         # A run on a source without a test split has taken its own from the training split.
         has_own_test = self.purpose == "scoring" and model is not None and spec_of(model).seen.test
@@ -219,13 +220,13 @@ class OpenSource:
         if model is None:
             preprocessor = inputs.inferred([raw.parts[split] for split in self._splits], request)
         else:
-            preprocessor = Preprocessor.of(model)
+            preprocessor = Preprocessor.for_model(model)
             _check_size(raw, model, request, only_scored and self.in_memory)
         is_new = model is None or self.purpose in _NEW_CLASSES
         if (prepare := request.get("prepare")) and is_new:
             preprocessor = preprocessor.preparing(prepare)
         elif prepare:
-            request.warnings.append("--prepare has no effect: a trained model prepares pictures in its own way.")
+            request.warnings.append("--prepare has no effect: a trained model prepares images in its own way.")
         reader = inputs.Reader(list(raw.parts.values()), preprocessor, request, is_new)
         splits = {name: reader.read(x, self.labels[name], self._name, raw.identities) for name, x in raw.parts.items()}
         for split in splits.values():
@@ -234,7 +235,7 @@ class OpenSource:
         with_relatives = "group_pattern" in grouping or grouping.get("group_column", "").lower() != "none"
         # Otherwise they are looked for when they are needed. But an archive's files are gone by then.
         if self.purpose in ("training", "scoring") or request.confined_to or not with_relatives:
-            splits = ties.tied(splits, with_relatives)
+            splits = grouped(splits, with_relatives)
         steps = reader.preprocessor.preprocessing.to_dict()
         is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
         left_out = _report(raw, request, self.shown)
@@ -242,7 +243,8 @@ class OpenSource:
         steps = {key: value for key, value in steps.items() if key == "levels" or prepare or model is None}
         train, validation, test = map(splits.get, ("train", "validation", "test"))
         shape, value_range = preprocessor.shape, preprocessor.value_range
-        return Data(train, validation, test, self.class_names, self.num_classes, shape, value_range, steps, origin)
+        facts = (self.class_names, self.num_classes, shape, value_range, steps, origin)
+        return Data(train, validation, test, *facts, input_kind=preprocessor.kind.name)
 
 
 def _find_with_groups(place: Any, request: Request) -> RawData:
@@ -288,7 +290,9 @@ def opened(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> 
     settings = _settings(options)
     request = Request(settings, needs_groups=purpose == "training" and "group_pattern" not in settings)
     if model is not None:
-        request.kind, request.channels = spec_of(model).input_kind, spec_of(model).input_shape[-1]
+        request.layout, request.channels = layout_of(spec_of(model).input_shape), spec_of(model).input_shape[-1]
+    for kind in (kind for kind in KINDS.values() if kind.name != kind.layout and request.picks(kind.plural)):
+        request.kind, request.layout = kind, kind.layout
     with _unpacked(source, request) as (place, shown):
         raw, request = _find_for_model(place, request, model, purpose)
         classes = number_classes(raw, class_names, None if purpose in _NEW_CLASSES else model, request)

@@ -1,22 +1,21 @@
-"""What a glance at a source tells, before its images are decoded for a model."""
+"""What a data_summary at a source tells, before its images are decoded for a model."""
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
 from keras_capsules.data import fingerprints, inputs
-from keras_capsules.data.dataset import spread
-from keras_capsules.data.sources.raw_data import Part, Stream
-from keras_capsules.data.sources.readings import Request
+from keras_capsules.data.formats.raw_data import Part
+from keras_capsules.data.formats.readings import Request
 from keras_capsules.preprocessing import affine
-from keras_capsules.preprocessing.decoding import Source, UnreadableImage, decode, shape_of
+from keras_capsules.preprocessing.decoding import UnreadableImage, decode, shape_of
+from keras_capsules.preprocessing.kinds.base import InputKind
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.preprocessing.scans import Scan
-from keras_capsules.spec import InputKind, input_kind_of
 
 SAMPLE_SIZE = 48
 _VIEW = Preprocessor((64, 64, 3))
@@ -24,29 +23,20 @@ _VIEW = Preprocessor((64, 64, 3))
 
 @dataclasses.dataclass(frozen=True)
 class Overview:
-    """Of a source's training split. All but `class_counts` is from a sample of its pictures."""
+    """Of a source's training split. All but `class_counts` is from a sample of its images."""
 
     class_counts: np.ndarray
-    size: tuple[int, int] | None = None  # the median height and width, if the inputs are grey or RGB pictures
+    size: tuple[int, int] | None = None  # the median height and width, if the inputs are grey or RGB images
     has_colour: bool = False
     shows_strokes: bool = False  # on plain paper, as characters and drawings do
     digests: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "<u8"))
-    input_shape: tuple[int, ...] | None = None  # that a new model gets, unless the inputs are grey or RGB pictures
+    input_shape: tuple[int, ...] | None = None  # that a new model gets, unless the inputs are grey or RGB images
     has_test: bool = False  # whether the source has a test or validation split of its own
-
-    @property
-    def kind(self) -> InputKind:
-        return input_kind_of(self.input_shape) if self.input_shape else "image"
-
-
-def _sample(part: Part) -> Iterator[Source]:
-    if isinstance(part.pictures, Stream) and part.pictures.catalogue:
-        return itertools.islice(part.pictures, SAMPLE_SIZE)
-    return itertools.compress(part.pictures, np.isin(np.arange(len(part.labels)), spread(part.labels, SAMPLE_SIZE)))
+    kind: InputKind = KINDS["image"]
 
 
 def _shows_strokes(views: np.ndarray) -> bool:
-    """Most of a picture is paper, and its ink is nowhere a quarter of the picture wide."""
+    """Most of an image is paper, and its ink is nowhere a quarter of the image wide."""
     contrast = np.abs(views - affine.border_colour(views)).max(axis=3)
     ink = contrast > 0.4 * contrast.max(axis=(1, 2), keepdims=True)
     paper = contrast < 0.15 * contrast.max(axis=(1, 2), keepdims=True)
@@ -54,10 +44,10 @@ def _shows_strokes(views: np.ndarray) -> bool:
     return bool(np.mean(is_thin & (paper.mean(axis=(1, 2)) > 0.55)) > 0.75)
 
 
-def _may_be_no_pictures(part: Part) -> bool:
-    if isinstance(part.pictures, np.ndarray):
-        return part.pictures.shape[3:] not in ((1,), (3,))
-    for source in itertools.islice(_sample(part), 3):
+def _may_be_no_images(part: Part) -> bool:
+    if isinstance(part.inputs, np.ndarray):
+        return part.inputs.shape[3:] not in ((1,), (3,))
+    for source in part.sample(3):
         with contextlib.suppress(UnreadableImage):
             if isinstance(decode(source, min_side=1), Scan):
                 return True
@@ -66,15 +56,15 @@ def _may_be_no_pictures(part: Part) -> bool:
 
 def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
     part, counts = parts[0], labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
-    if _may_be_no_pictures(part) and not (preprocessor := inputs.inferred(parts, request.trial())).takes_pictures:
-        return Overview(counts, input_shape=preprocessor.shape)
+    if _may_be_no_images(part) and not (preprocessor := inputs.inferred(parts, request.trial())).takes_images:
+        return Overview(counts, input_shape=preprocessor.shape, kind=preprocessor.kind)
     sizes, views, digests = [], [], []
-    for source in _sample(part):
+    for source in part.sample(SAMPLE_SIZE):
         with contextlib.suppress(UnreadableImage):  # named when all are read
-            picture = _VIEW.decoded(source)
-            sizes.append(shape_of(picture)[:2])
-            views.append(_VIEW.fitted(picture))
-            digests.append(fingerprints.of_picture(picture)["digest"])
+            image = _VIEW.decoded(source)
+            sizes.append(shape_of(image)[:2])
+            views.append(_VIEW.fitted(image))
+            digests.append(fingerprints.fingerprint_image(image)["digest"])
     if not views:
         return Overview(counts)
     height, width = np.median(sizes, axis=0).round().astype(int).tolist()
@@ -82,6 +72,6 @@ def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Ov
     return Overview(counts, (height, width), np.ptp(stack, axis=3).mean() > 4, _shows_strokes(stack), np.array(digests))
 
 
-def of(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
+def summarize(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
     """`labels` are those of the first part, the training split, as indices or multi-hot rows."""
     return dataclasses.replace(_of_first(parts, labels, request), has_test=len(parts) > 1)

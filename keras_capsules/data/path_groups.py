@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 
-from keras_capsules.data.sources.raw_data import Part
+from keras_capsules.data.formats.raw_data import Part
 
 _PEOPLE = "patient|pat|pt|participant|volunteer|donor|control|subject|subj|sub|person|writer|speaker|signer|user|case"
 _THINGS = "animal|mouse|lesion|study|exam|slide|wsi|specimen|video|vid|clip|session|series|recording|trial|scene"

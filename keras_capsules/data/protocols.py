@@ -101,7 +101,7 @@ class Pairs(Split):
         names = [f"{a} + {b}" for a, b in zip(first.names(), second.names())]
         shape = (len(first), *size, split.input_shape[2])
         super().__init__(Derived(shape, lambda rows: self.overlay(self._objects(rows))), labels, names, first.groups)
-        self.labels_per_input, self.ties = 2, first.ties
+        self.labels_per_input, self.relations = 2, first.relations
 
     def draw(self, random: np.random.Generator) -> tuple[Split, Split]:
         """The first and the second images of as many new pairs."""
@@ -118,7 +118,7 @@ class Pairs(Split):
         return _placed(images, self._size, random.integers(0, room, (len(images), 2)))
 
     def overlay(self, objects: np.ndarray) -> np.ndarray:
-        """The pictures of `(pairs, 2, *input_shape)` objects."""
+        """The images of `(pairs, 2, *input_shape)` objects."""
         first, second = objects[:, 0], objects[:, 1]
         paper = (affine.border_colour(first) + affine.border_colour(second)) / 2
         return np.clip(first + second - paper, *self._value_range)
@@ -149,7 +149,7 @@ class Protocol:
 
     def _canvas(self, data: Data) -> tuple[int, ...]:
         size = data.input_shape[:2]
-        if self.model is not None and size == self._inside(canvas := Preprocessor.of(self.model).shape[:2]):
+        if self.model is not None and size == self._inside(canvas := Preprocessor.for_model(self.model).shape[:2]):
             return canvas
         return tuple(map(self._with_margins, size))
 
@@ -158,7 +158,11 @@ class Protocol:
 
     def load(self, purpose: loading.Purpose, source: Any, **options: Any) -> Data:
         """As `load`, in the size that leaves the protocol's margins within the model's."""
-        if self.model is None or self.name not in MARGINS or len(shape := Preprocessor.of(self.model).shape) != 3:
+        if (
+            self.model is None
+            or self.name not in MARGINS
+            or len(shape := Preprocessor.for_model(self.model).shape) != 3
+        ):
             return loading.load_for(purpose, source, self.model, **options)
         inside = self._inside(shape[:2])
         smaller = spec_of(self.model).replace(input_shape=(*inside, shape[2]))

@@ -9,8 +9,8 @@ from typing import Any
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
+from keras_capsules.data.formats.tables.cells import number, parse_json, read_cells, read_text, stripped
 from keras_capsules.data.listing import canonical
-from keras_capsules.data.sources.cells import number, parse_json, read_cells, read_text, stripped
 
 Renaming = str | os.PathLike[str] | Mapping[str, str] | Mapping[int, str] | Sequence[str]
 _HEADER = re.compile(r"(?i)((class|label|category)[-_ ]?)?(names?)?|labels|classes")

@@ -1,4 +1,4 @@
-"""A picture of some inputs of each class, as a model sees them."""
+"""An image of some inputs of each class, as a model sees them."""
 
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
 from keras_capsules.data import Data
 from keras_capsules.data.dataset import spread
-from keras_capsules.data.thumbnails import thumbnails
 
 MOST_CLASSES = 100
 EACH = {"train": 8, "validation": 2, "test": 2}
@@ -20,8 +19,8 @@ _TILE, _GAP, _NAMES, _TITLES = 64, 4, 190, 22  # pixels
 def write(data: Data, path: Path) -> None:
     """A row for each class, and a block of columns for each split."""
     names, splits = data.labels, data.splits
-    shape = thumbnails(next(iter(splits.values())).inputs([0]), data.value_range).shape[1:3]
-    factor = _TILE / max(shape) if data.input_kind in ("image", "volume") else 1
+    shape = data.kind.thumbnails(next(iter(splits.values())).inputs([0]), data.value_range).shape[1:3]
+    factor = _TILE / max(shape) if data.kind.has_pixels else 1
     size = (max(1, round(shape[1] * factor)), max(1, round(shape[0] * factor)))
     step, across = _TILE + _GAP, max(_TILE, size[0]) + _GAP
     classes = spread(names, MOST_CLASSES)
@@ -38,7 +37,7 @@ def write(data: Data, path: Path) -> None:
         for row, index in enumerate(classes):
             members = np.flatnonzero(split.labels[:, index] if split.multi_label else split.labels == index)
             for column, member in enumerate(members[spread(members, EACH[name])]):
-                [pixels] = thumbnails(split.inputs([member]), data.value_range)
+                [pixels] = data.kind.thumbnails(split.inputs([member]), data.value_range)
                 tile = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
                 tile = tile.resize(size, Image.Resampling.NEAREST if factor >= 1 else Image.Resampling.BILINEAR)
                 sheet.paste(tile, (left + column * across, _TITLES + row * step))

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from sklearn import metrics
 
 from keras_capsules._utils.tables import printable
-from keras_capsules.data.sources.arrays import plain_labels
+from keras_capsules.data.formats.arrays.arrays import plain_labels
 from keras_capsules.inference.probabilities import kind_of, probabilities
 
 Kind = Literal["roc", "precision_recall"]

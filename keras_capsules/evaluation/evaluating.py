@@ -11,7 +11,7 @@ import numpy as np
 from keras_capsules.data import Data, Split, protocols, unlabelled
 from keras_capsules.data.listing import find_images
 from keras_capsules.data.loading import load_for
-from keras_capsules.data.splits import ties
+from keras_capsules.data.splits.groups import grouped
 from keras_capsules.evaluation import metrics, trust
 from keras_capsules.inference import answers, scoring, unseen
 from keras_capsules.inference.probabilities import probabilities
@@ -87,12 +87,12 @@ def select(
     data = source if isinstance(source, Data) else chosen.load("scoring", source, **options)
     seen = SeenInputs() if include_training else spec_of(model).seen
     needed = data.splits if seen.test and not data.test else dict([data.splits.popitem()])
-    scored = _held_out(data.with_splits(dict.fromkeys(SPLITS) | ties.tied(needed)), seen)
+    scored = _held_out(data.with_splits(dict.fromkeys(SPLITS) | grouped(needed)), seen)
     return scored._replace(split=checked_split(model, chosen.for_testing(scored.split, data)))
 
 
 def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
-    """Inputs of none of the model's classes: any pictures, or what `evaluate` would score of a labelled source."""
+    """Inputs of none of the model's classes: any images, or what `evaluate` would score of a labelled source."""
     is_path = isinstance(source, (str, os.PathLike))
     if is_path and os.path.isdir(folder := os.path.expanduser(source)) and (files := list(find_images(folder))):
         source = files
@@ -102,13 +102,16 @@ def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
     spec = spec_of(model)
     if not (inputs := unlabelled.find(source, spec)):
         raise ValueError("unknown holds no inputs.")
-    return (batch for _, batch in unlabelled.batches(inputs, spec, scoring.batch_size_for(Preprocessor.of(spec).shape)))
+    return (
+        batch
+        for _, batch in unlabelled.batches(inputs, spec, scoring.batch_size_for(Preprocessor.for_model(spec).shape))
+    )
 
 
 def measured(model: keras.Model, split: Split, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:
     """The model's class probabilities, and all that `evaluate` makes of them."""
     unknown_batches = None if unknown is None else _unknown_batches(model, unknown)
-    outputs = answers.of_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
+    outputs = answers.answer_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
     scorer = metrics.Scorer(split.labels, split.labels_per_input, split.units)
     outputs["scores"] = probabilities(outputs["scores"], spec_of(model).score_kind, split.multi_label)
     result = scorer.summary([outputs["scores"]], spec_of(model).class_names)
@@ -142,7 +145,7 @@ def evaluate(
         source: Anything that `keras_capsules.data.load` takes, or what it returned.
         robustness: Also measure accuracy under growing rotation, shift, scale and shear, and with routing cut
             to one iteration.
-        unknown: Inputs of none of the model's classes: a folder or list of pictures, or another source.
+        unknown: Inputs of none of the model's classes: a folder or list of images, or another source.
         protocol: Score on that standard test's images: `"affine"`, `"overlap"`, `"rotation"` or `"few_shot"`.
         include_training: Score the training inputs too, which makes the score optimistic.
         **options: Passed to `keras_capsules.data.load`.

@@ -1,4 +1,4 @@
-"""Pictures of what a model does. Each function returns a Matplotlib figure and shows nothing itself."""
+"""Images of what a model does. Each function returns a Matplotlib figure and shows nothing itself."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,11 @@ from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.figure import Figure
 
 from keras_capsules._utils.tables import printable
-from keras_capsules.data.sources.arrays import plain_labels
+from keras_capsules.data.formats.arrays.arrays import plain_labels
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.curves import precision_recall_curves, roc_curves
 from keras_capsules.inference import scoring
-from keras_capsules.inference.pictures import overlay, plot_signal, strongest_slice
+from keras_capsules.inference.overlays import overlay, plot_signal, strongest_slice
 from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
@@ -141,7 +141,7 @@ def dimension_sweep(
         image: One input, without a batch axis.
         capsule: The class or feature whose capsule is changed. By default the most active.
         reach: The largest change.
-        steps: Pictures for each dimension.
+        steps: Images for each dimension.
     """
     twice = _batch(model, [image, image])  # some CPUs' kernels for a batch of one are very slow
     capsules = model.capsules(twice)[0]
@@ -262,8 +262,8 @@ def confusion_matrix(labels: Any, scores: Any, class_names: Sequence[str] | None
     side = float(np.clip(3.5 + 0.3 * count, 5, 11))
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
-    picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
-    figure.colorbar(picture, shrink=0.7, label="share of the true class")
+    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
+    figure.colorbar(image, shrink=0.7, label="share of the true class")
     axes.set(xlabel="predicted", ylabel="true")
     if count <= MOST_NAMED_CLASSES:
         names = [_short(str(name)) for name in (range(count) if class_names is None else class_names)]

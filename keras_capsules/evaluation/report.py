@@ -25,8 +25,8 @@ from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
 from keras_capsules.models.explanation import NoPositions
-from keras_capsules.models.pretrained import resolve
-from keras_capsules.spec import spec_of
+from keras_capsules.models.zoo import resolve
+from keras_capsules.spec import layout_of, spec_of
 
 SAMPLE = 128  # inputs on which capsule lengths are measured
 
@@ -95,7 +95,7 @@ def _sections(
     model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any]
 ) -> Iterator[tuple[str, Any, str]]:
     """Each section that applies: its title, its figure or table, and how to read it."""
-    names, labels, kind = spec_of(model).labels, split.labels, spec_of(model).input_kind
+    names, labels, kind = spec_of(model).labels, split.labels, layout_of(split.input_shape)
     can_be_drawn = kind != "vector"
     shuffled = np.random.default_rng(0).permutation(len(split))
     has_backbone = any(layer.name == "backbone" for layer in model.layers)

@@ -10,12 +10,12 @@ from keras_capsules.layers import DenseCaps
 from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.routing import table
-from keras_capsules.spec import spec_of
+from keras_capsules.spec import layout_of, spec_of
 
 
 def facts(model: keras.Model) -> dict[str, str]:
     names, limits = spec_of(model).class_names, spec_of(model).value_range
-    decoder, steps = anatomy.decoder_of(model), Preprocessor.of(model).preprocessing
+    decoder, steps = anatomy.decoder_of(model), Preprocessor.for_model(model).preprocessing
     calibration = spec_of(model).calibration
     seen = len(spec_of(model).seen.train) // 8
     pixels = f", values from {limits[0]:g} to {limits[1]:g}" if limits else ""
@@ -25,7 +25,7 @@ def facts(model: keras.Model) -> dict[str, str]:
         if steps.crop
         else f"{'padded' if steps.fit == 'pad' else 'stretched'} to fit"
     }
-    if spec_of(model).input_kind == "signal":
+    if layout_of(spec_of(model).input_shape) == "signal":
         fitting = {"Other lengths": "padded or cut to fit" if steps.fit == "pad" else "resampled to fit"}
     return {
         "Model": model.name,

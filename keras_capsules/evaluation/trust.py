@@ -77,13 +77,13 @@ def summary(labels: np.ndarray, outputs: dict[str, np.ndarray], groups: Any = No
 def _with_features(model: keras.Model) -> Callable[[keras.Model, Tensor], answers.Columns]:
     """Gives the `signals`, whether an input is `blank`, and the `features` from which the scores are read."""
     head, last = anatomy.head_of(model), model.layers[-1]
-    body = keras.Model(model.inputs[0], last.input) if isinstance(last, keras.layers.Dense) else None
+    backbone = keras.Model(model.inputs[0], last.input) if isinstance(last, keras.layers.Dense) else None
 
     def ask(model: keras.Model, images: Tensor) -> answers.Columns:
         with recorded_calls() as calls:
             outputs = answers.signals(model, images) | {"blank": answers.is_blank(model, images)}
         if head is None:
-            return outputs if body is None else outputs | {"features": body(images, training=False)}
+            return outputs if backbone is None else outputs | {"features": backbone(images, training=False)}
         capsules = ops.cast(anatomy.scored_capsules(model, calls), "float32")
         if isinstance(head, ClassScores):
             return outputs | {"features": head.decoder_input(capsules, ops.argmax(outputs["scores"], axis=-1))}
@@ -123,7 +123,7 @@ def against_unknown(
         compared = inside["features"][:MOST_COMPARED]
         distances = [_distances(part["features"], compared, part is inside) for part in (inside, outside)]
         signals["feature_distance"] = np.concatenate(distances)
-    if "distance" in both:  # a head on a body measures its own, to its training inputs
+    if "distance" in both:  # a head on a backbone measures its own, to its training inputs
         signals["feature_distance"] = both["distance"]
     if calibration is not None and calibration["threshold"] is not None:
         tensors = {key: ops.convert_to_tensor(x) for key, x in both.items() if key in ("scores", "error", "distance")}

@@ -14,10 +14,10 @@ from keras_capsules.inference import scoring
 from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.layers.recording import recorded_calls
 from keras_capsules.models import anatomy
-from keras_capsules.models.capsule_head import MapNormalization
+from keras_capsules.models.head import MapNormalization
 from keras_capsules.spec import Calibration, spec_of
 
-BLANK = 0.02  # the most by which a blank picture's pixels differ, as a share of the value range
+BLANK = 0.02  # the most by which a blank image's pixels differ, as a share of the value range
 LEAST_SCORE = 1e-12  # under a logarithm
 Columns = dict[str, Tensor]  # each has one row for each input
 
@@ -34,9 +34,9 @@ def is_blank(model: keras.Model, images: Tensor) -> Tensor:
 
 
 def signals(model: keras.Model, images: Tensor, draws: bool = True) -> Columns:
-    """The `scores`, perhaps the `angle`, and the logarithm of a decoder's `error` over the picture's variance.
+    """The `scores`, perhaps the `angle`, and the logarithm of a decoder's `error` over the image's variance.
 
-    A pretrained body adds the `distance` of its features from the training inputs'.
+    A pretrained backbone adds the `distance` of its features from the training inputs'.
     """
     with recorded_calls() as calls:
         scores = ops.cast(model(images, training=False), "float32")
@@ -104,7 +104,7 @@ def collect(
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def of_batches(model: keras.Model, batches: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+def answer_batches(model: keras.Model, batches: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
     """`answers` as arrays. A model that has nothing but scores to give runs its compiled step."""
     if spec_of(model).calibration is None and not anatomy.has_angles(model):
         return {"scores": scoring.finite(scoring.scores_of(model, batches))}

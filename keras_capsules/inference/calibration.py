@@ -21,7 +21,7 @@ from keras_capsules.inference import answers, scoring, unseen
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.migrations import migrated
-from keras_capsules.models.pretrained import path_of
+from keras_capsules.models.zoo import path_of
 from keras_capsules.seen import SeenInputs
 from keras_capsules.spec import Calibration, spec_of
 

@@ -11,9 +11,8 @@ from keras_capsules._utils.log import progress
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import unlabelled
 from keras_capsules.data.listing import stem
-from keras_capsules.data.thumbnails import thumbnails
 from keras_capsules.inference import answers, scoring
-from keras_capsules.inference.pictures import PictureFolder, overlay
+from keras_capsules.inference.overlays import ImageFolder, overlay
 from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.inference.scoring import usable
 from keras_capsules.inference.separating import save_objects
@@ -22,7 +21,7 @@ from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
 
 
-def _picture_name(item: unlabelled.Input) -> str | None:
+def _image_name(item: unlabelled.Input) -> str | None:
     return item.path and stem(item.path) + ("" if item.row is None else f"-{item.row}") + ".png"
 
 
@@ -37,7 +36,7 @@ def predict(
     separate: PathLike | None = None,
     skip_unreadable: bool = False,
 ) -> list[dict[str, Any]]:
-    """Labels pictures, volumes or recordings. Those in memory are prepared as their files would be.
+    """Labels images, volumes or recordings. Those in memory are prepared as their files would be.
 
     Args:
         model: A model, a `.keras` file, a run folder or a pretrained name.
@@ -47,15 +46,15 @@ def predict(
             `(steps, channels)`, alone, in a list or as a batch. A folder of slices is a volume for a model of volumes.
         top_k: Also list this many best classes, under `top`.
         all_scores: Also give every class's score, under `scores`.
-        show_input: A folder in which to save each picture as the model saw it.
-        explain: A folder in which to save each picture with its share in the score of its label, from `model.explain`.
-        separate: A folder in which to save each picture's two objects, each drawn alone by `model.separate`.
+        show_input: A folder in which to save each image as the model saw it.
+        explain: A folder in which to save each image with its share in the score of its label, from `model.explain`.
+        separate: A folder in which to save each image's two objects, each drawn alone by `model.separate`.
         skip_unreadable: Warn of an unreadable file and go on, instead of raising.
 
     Returns:
         For each input its `path` (None for one in memory), `label` and `score`, and in a file of several its `row`,
         from 0. A multi-label model adds `labels`, those whose probability is above 0.5.
-        `confidence` is the probability that `label` is right, and `known` whether the picture is
+        `confidence` is the probability that `label` is right, and `known` whether the image is
         like those that the model learned from. Each is None unless a calibration has had enough inputs for it,
         but a blank is never known.
         A `RotCapsNet` adds `angle`, as in `model.angles`. `separate` adds `objects`, the two labels.
@@ -69,24 +68,24 @@ def predict(
         warnings.warn(str(error), UnreadableWarning, stacklevel=1)
 
     model = usable(model)
-    spec, preprocessor = spec_of(model), Preprocessor.of(model)
+    spec, preprocessor = spec_of(model), Preprocessor.for_model(model)
     inputs = unlabelled.find(paths, spec, on_error)
     model = scoring.for_inference(model, len(inputs))
     names, size = spec.labels, scoring.batch_size_for(preprocessor.shape)
 
-    folders = (None if path is None else PictureFolder(path) for path in (show_input, explain, separate))
+    folders = (None if path is None else ImageFolder(path) for path in (show_input, explain, separate))
     inputs_folder, overlays_folder, objects_folder = folders
     results = []
     for items, batch in unlabelled.batches(progress(inputs, "Predicting"), spec, size, on_error):
-        outputs = answers.of_batches(model, [batch])
-        objects = save_objects(model, batch, list(map(_picture_name, items)), objects_folder) if objects_folder else []
+        outputs = answers.answer_batches(model, [batch])
+        objects = save_objects(model, batch, list(map(_image_name, items)), objects_folder) if objects_folder else []
         if overlays_folder:
-            shown = batch if spec.input_kind == "signal" else preprocessor.picture(batch)
+            shown = preprocessor.as_bytes(batch) if preprocessor.kind.has_pixels else batch
             for item, values, shares in zip(items, shown, explanation.explain(model, batch, None)):
-                overlays_folder.save(overlay(values, shares), _picture_name(item))
+                overlays_folder.save(overlay(values, shares), _image_name(item))
         if inputs_folder:
-            for item, pixels in zip(items, thumbnails(batch, preprocessor.value_range)):
-                inputs_folder.save(pixels, _picture_name(item))
+            for item, pixels in zip(items, preprocessor.kind.thumbnails(batch, preprocessor.value_range)):
+                inputs_folder.save(pixels, _image_name(item))
         blanks = ops.convert_to_numpy(answers.is_blank(model, ops.convert_to_tensor(batch)))
         is_present = probabilities(outputs["scores"], spec.score_kind, spec.multi_label) > THRESHOLD
         for index, (item, scores) in enumerate(zip(items, outputs["scores"])):

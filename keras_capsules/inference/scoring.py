@@ -11,7 +11,7 @@ import numpy as np
 from keras_capsules._kernels import convolution
 from keras_capsules.data.dataset import Split, check_pixels
 from keras_capsules.models.copying import inference_copy
-from keras_capsules.models.pretrained import resolve
+from keras_capsules.models.zoo import resolve
 from keras_capsules.spec import HasSpec, spec_of
 
 MANY_INPUTS = 500

@@ -4,7 +4,8 @@ import numpy as np
 
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split
-from keras_capsules.data.splits import recognition, ties
+from keras_capsules.data.splits import recognition
+from keras_capsules.data.splits.groups import grouped, spread_over
 from keras_capsules.seen import SPLITS, SeenInputs
 
 _TITLES = {"train": "training", "test": "test"}
@@ -19,11 +20,10 @@ def roles(split: Split, seen: SeenInputs) -> np.ndarray:
     own = recognition.roles(split, seen) if seen else np.full(len(split), "")
     if len(set(own)) == 1:
         return own
-    found = ties.tied({"all": split})["all"].ties
+    found = grouped({"all": split})["all"].relations
     assert found is not None
     bound, related = (
-        np.select([ties.spread_over(found[key], own == name) for name in SPLITS], SPLITS, "")
-        for key in ("bound", "unit")
+        np.select([spread_over(found[key], own == name) for name in SPLITS], SPLITS, "") for key in ("bound", "unit")
     )
     return np.where(bound == "", related, bound)  # what the run has held out stays so, whatever it looks like
 

@@ -68,7 +68,7 @@ class ConvRouting(SlidingLayer, RoutingLayer):
         self.kernel = self.add_kernel(
             (inputs, rows, self.num_capsules, columns), gain / math.sqrt(columns), autocast=False
         )
-        self._build_routing(VotesShape.of(inputs, self.num_capsules, self.dim, inputs, input_dim))
+        self._build_routing(VotesShape.from_sizes(inputs, self.num_capsules, self.dim, inputs, input_dim))
 
     def _votes(self, inputs: Tensor, activations: Tensor, training: bool | None = None) -> WindowVotes:
         inputs, windows, kernel = (

@@ -162,6 +162,8 @@ class ConvCaps(SlidingLayer):
         maps = ops.reshape(inputs, (*ops.shape(inputs)[:3], self.kernel.shape[2]))
         return self._to_capsules(self.convolution_op(maps, self.kernel), training)
 
+    has_plain_convolution = True  # for `_kernels/fast_layers.py`
+
     def convolution_op(self, maps: Tensor, kernel: Tensor) -> Tensor:
         """As in `keras.layers.Conv2D`."""
         return convolution.conv(maps, kernel, self._steps(), self.padding, self.portable)
@@ -212,7 +214,7 @@ class Routing3D(SlidingLayer, RoutingLayer):
         # On its own the layer needs votes so long that their agreement lifts some couplings above 1 / outputs.
         # In a cell the other path carries the signal, and short votes learn faster.
         alone, in_cell = 2.5 * outputs ** (2 / 3) / types ** (1 / 6), min(outputs / math.sqrt(types), 6.0)
-        votes = VotesShape.of(types, outputs, self.dim, types, input_dim)
+        votes = VotesShape.from_sizes(types, outputs, self.dim, types, input_dim)
         gain = in_cell if self.is_skip else alone
         shape = (*self._window(), input_dim, self.num_capsules, self.dim)
         self.kernel = self.add_kernel(shape, gain / math.sqrt(self._taps((height, width)) * self.dim))

@@ -92,7 +92,7 @@ class DenseCaps(RoutingLayer):
         types, input_dims = zip(*levels)
         # Shared matrices may later meet a grid of another size.
         inputs = None if self.share_weights and any(len(shape) > 3 for shape in shapes) else sum(types)
-        votes = VotesShape.of(inputs, self.num_capsules, self.dim, sum(types), max(input_dims))
+        votes = VotesShape.from_sizes(inputs, self.num_capsules, self.dim, sum(types), max(input_dims))
         deviation = self._vote_gain(shapes, sum(types)) / math.sqrt(self.dim)
         self.kernels = [
             self.add_kernel((*level, self.num_capsules, self.dim), deviation, f"kernel_{index}", autocast=False)

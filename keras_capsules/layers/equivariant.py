@@ -116,7 +116,7 @@ class RotCaps(DenseCaps):
         # As in CapsNeXt, a capsule starts at a length of 0.8. Only what does not turn can have a bias.
         start = keras.initializers.Constant(0.8 / math.sqrt(size))
         self.bias = self._add_bias((self.num_capsules, size), start, autocast=False)
-        self._build_routing(VotesShape.of(None, self.num_capsules, self.dim, types, PARTS * input_dim))
+        self._build_routing(VotesShape.from_sizes(None, self.num_capsules, self.dim, types, PARTS * input_dim))
 
     def _matrices(self) -> list[Tensor]:
         types, input_dim, outputs, size, _ = self.kernels[0].shape

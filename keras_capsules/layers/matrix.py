@@ -47,7 +47,7 @@ class MatrixClassCaps(DenseCaps):
         types, n = input_shape[3], side(input_shape[4], self.dim)
         gain = 1 if self.routing.averages_votes else self._vote_gain([input_shape], types)
         self.kernels = [self.add_kernel((types, n, self.num_capsules, n), gain / math.sqrt(n), autocast=False)]
-        self._build_routing(VotesShape.of(None, self.num_capsules, self.dim, types, self.dim + 2))
+        self._build_routing(VotesShape.from_sizes(None, self.num_capsules, self.dim, types, self.dim + 2))
 
     def _matrices(self) -> list[Tensor]:
         """The coordinates come as two more values of each input, which fixed rows pass on."""

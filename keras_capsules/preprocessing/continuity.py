@@ -16,7 +16,7 @@ OVERHANG, REACH = 0.1, 0.42
 
 
 def _runs_past(profile: Tensor, middle: Tensor, length: Tensor, side: Tensor) -> Tensor:
-    """1 if a profile has ink beyond both ends of the character. A line may also end at the picture's edge."""
+    """1 if a profile has ink beyond both ends of the character. A line may also end at the image's edge."""
     places, reach = ops.arange(SIZE, dtype="float32") + 0.5, ops.maximum(length / 2 + OVERHANG * side, REACH * side)
     before, after = places < ops.maximum(middle - reach, 1.0), places > ops.minimum(middle + reach, SIZE - 1.0)
     return ops.minimum(*(ops.max(profile * ops.cast(end, "float32")) for end in (before, after)))

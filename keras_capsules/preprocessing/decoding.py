@@ -37,20 +37,20 @@ class UnreadableImage(ValueError):
     """A file that is no image we can use. The message names it."""
 
 
-def deep_values(picture: Decoded) -> np.ndarray | None:
-    """The grey or RGB values of a picture that has more than 8 bits, all those of a scan, or else None."""
-    if isinstance(picture, scans.Scan):
-        return np.asarray(picture)
-    return picture[..., : 1 if picture.shape[2] < 3 else 3] if isinstance(picture, np.ndarray) else None
+def deep_values(image: Decoded) -> np.ndarray | None:
+    """The grey or RGB values of an image that has more than 8 bits, all those of a scan, or else None."""
+    if isinstance(image, scans.Scan):
+        return np.asarray(image)
+    return image[..., : 1 if image.shape[2] < 3 else 3] if isinstance(image, np.ndarray) else None
 
 
-def to_pixels(picture: Decoded, scale: levels.Levels | None = None) -> np.ndarray:
+def to_pixels(image: Decoded, scale: levels.Levels | None = None) -> np.ndarray:
     """Grey or RGB `(height, width, channels)` from 0 to 255: uint8, or float32 if 8 bits would lose something."""
-    if (values := deep_values(picture)) is None:
-        return np.atleast_3d(np.asarray(picture))
-    if isinstance(picture, scans.Scan):
+    if (values := deep_values(image)) is None:
+        return np.atleast_3d(np.asarray(image))
+    if isinstance(image, scans.Scan):
         return levels.scaled(values, scale)
-    pixels, rest = levels.scaled(values, scale), np.asarray(picture)[..., values.shape[2] :]
+    pixels, rest = levels.scaled(values, scale), np.asarray(image)[..., values.shape[2] :]
     if rest.size:
         alpha = levels.scaled(rest, None) / 255
         pixels = pixels * alpha + transparency.background(pixels, alpha[..., 0]) * (1 - alpha)
@@ -72,7 +72,7 @@ def _from_array(array: np.ndarray) -> Decoded:
         return array
     if array.dtype.kind not in "buif" or not array.size or array.ndim < 2 or array.shape[2:] not in _CHANNELS:
         raise ValueError(
-            "A picture must be an array of numbers with the shape (height, width) or (height, width, channels), "
+            "An image must be an array of numbers with the shape (height, width) or (height, width, channels), "
             f"with up to 4 channels, but is {array.dtype} of shape {array.shape}."
         )
     array = array * np.uint8(255) if array.dtype == bool else array
@@ -161,19 +161,19 @@ def _read(source: PathLike | IO[bytes] | Image.Image, name: str, min_side: int |
 
 def name_of(source: Source) -> str:
     name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
-    return name or "a picture in memory"
+    return name or "an image in memory"
 
 
 def decode(source: Source, min_side: int | None = None) -> Decoded:
-    """The upright picture in a file, a Pillow image or an array. A large JPEG may come smaller, down to `min_side`."""
+    """The upright image in a file, a Pillow image or an array. A large JPEG may come smaller, down to `min_side`."""
     source = _file_of(source) or source if isinstance(source, Image.Image) else source
     name = name_of(source)
-    picture = _from_array(source) if isinstance(source, np.ndarray) else _read(source, name, min_side)
-    if isinstance(picture, np.ndarray) and not np.isfinite(picture).all():
+    image = _from_array(source) if isinstance(source, np.ndarray) else _read(source, name, min_side)
+    if isinstance(image, np.ndarray) and not np.isfinite(image).all():
         raise UnreadableImage(
             f"Cannot read {name}: it has NaN or infinite pixels. Replace them, for example with np.nan_to_num."
         )
-    return picture
+    return image
 
 
 def is_volume(path: str) -> bool:
@@ -183,8 +183,8 @@ def is_volume(path: str) -> bool:
     return True  # it is named on its own when it is read
 
 
-def shape_of(picture: Decoded) -> tuple[int, ...]:
-    """A decoded picture's height, width and channels, before any shrinking."""
-    if isinstance(picture, np.ndarray):
-        return picture.shape
-    return (*picture.info.get(_FULL_SIZE, picture.size[::-1]), len(picture.getbands()))
+def shape_of(image: Decoded) -> tuple[int, ...]:
+    """A decoded image's height, width and channels, before any shrinking."""
+    if isinstance(image, np.ndarray):
+        return image.shape
+    return (*image.info.get(_FULL_SIZE, image.size[::-1]), len(image.getbands()))

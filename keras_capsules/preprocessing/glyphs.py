@@ -34,10 +34,10 @@ def _bold(glyph: Tensor) -> Tensor:
 
 
 def is_ready(grey: Tensor, crop: Crop) -> Tensor:
-    """Whether a picture of the model's size already has the data set's paper, and is best left alone."""
+    """Whether an image of the model's size already has the data set's paper, and is best left alone."""
     if crop.always:
         return ops.array(False)
-    # A solid object can cover most of the picture, but hardly its corners.
+    # A solid object can cover most of the image, but hardly its corners.
     rows, columns = (grey.shape[0] - 1, grey.shape[1] - 1) if crop.solid else (4, 4)
     paper = planes.median(grey[::rows, ::columns])
     return paper < 32 if crop.ink == "light" else paper > 223
@@ -47,10 +47,10 @@ def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], crop: Crop) -> Te
     """The character or object on `canvas` as a grey image of `size`, with pixels from 0 to 255.
 
     Args:
-        canvas: The picture, 0-255, stretched to `(CANVAS, CANVAS, 3)`.
-        aspect: The picture's width over its height.
+        canvas: The image, 0-255, stretched to `(CANVAS, CANVAS, 3)`.
+        aspect: The image's width over its height.
         size: `(height, width)` of the result.
-        crop: What the data set's pictures look like.
+        crop: What the data set's images look like.
     """
     solid = crop.solid
     ink, faintest = (objects.find(canvas), 0.06) if solid else (strokes.find(planes.luma(canvas)), 0.4)
@@ -65,6 +65,6 @@ def fit(canvas: Tensor, aspect: Tensor, size: tuple[int, int], crop: Crop) -> Te
     fill = crop.fill
     rows, columns = _sampler(row, height / fill, size[0]), _sampler(column, width / fill, size[1])
     glyph = ops.matmul(ops.matmul(rows, ink), ops.transpose(columns))
-    # Fashion-MNIST's pictures were sharpened.
+    # Fashion-MNIST's images were sharpened.
     glyph = _stretched(2 * glyph - _smoothed(glyph), 1.0) if solid else _bold(glyph)
     return 255 * (glyph if crop.ink == "light" else 1 - glyph)

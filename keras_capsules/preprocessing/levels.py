@@ -1,4 +1,4 @@
-"""Which values of a deep or float picture are black and white."""
+"""Which values of a deep or float image are black and white."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 Levels = tuple[float, float]
-ROUNDING = 1e-3  # of an 8-bit level; a picture that is this near to whole levels has no more than 8 bits
-NEAR_ONE = 10  # floats up to this overshoot 1; they are no dark picture on a scale to 255
+ROUNDING = 1e-3  # of an 8-bit level; an image that is this near to whole levels has no more than 8 bits
+NEAR_ONE = 10  # floats up to this overshoot 1; they are no dark image on a scale to 255
 
 
 def extremes(values: np.ndarray) -> Levels:
@@ -21,10 +21,10 @@ def white_level(brightest: float, floats: bool) -> float:
     return next((level for level in (255, 4095, 65535) if brightest <= level), brightest)
 
 
-def of_set(pictures: Sequence[Levels], floats: bool) -> Levels:
-    """One scale for all the pictures that have these `extremes`."""
-    black = min(0.0, *(low for low, _ in pictures))
-    peaks = [high - black for _, high in pictures if high > black] or [0.0]
+def common_scale(images: Sequence[Levels], floats: bool) -> Levels:
+    """One scale for all the images that have these `extremes`."""
+    black = min(0.0, *(low for low, _ in images))
+    peaks = [high - black for _, high in images if high > black] or [0.0]
     span = white_level(max(peaks), floats)
     if span in (4095, 65535) and white_level(min(peaks), floats) < span:
         span = 2 ** math.ceil(math.log2(max(peaks) + 1)) - 1  # they share no bit depth, so none is wasted
@@ -32,7 +32,13 @@ def of_set(pictures: Sequence[Levels], floats: bool) -> Levels:
 
 
 def scaled(values: np.ndarray, levels: Levels | None) -> np.ndarray:
-    """Deep values as float32 from 0 to 255. Without `levels`, the picture is a set of its own."""
-    black, white = levels or of_set([extremes(values)], values.dtype.kind == "f")
+    """Deep values as float32 from 0 to 255. Without `levels`, the image is a set of its own."""
+    black, white = levels or common_scale([extremes(values)], values.dtype.kind == "f")
     pixels = (values - np.float32(black)) * np.float32(255 / (white - black))
     return np.clip(pixels, 0, 255, out=pixels).astype("float32", copy=False)
+
+
+def as_bytes(inputs: np.ndarray, value_range: Levels) -> np.ndarray:
+    """A model's inputs as pixels of 8 bits."""
+    low, high = value_range
+    return np.rint(np.clip((inputs - low) / (high - low), 0, 1) * 255).astype("uint8")

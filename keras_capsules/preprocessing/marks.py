@@ -1,7 +1,7 @@
 """Tells a character from what a form or a scanner put around it: specks, boxes, lines and borders.
 
 Being straight or small does not give those away, for so are a 1, a 7's bar, Devanagari's headline and the dot of an i.
-A small U-Net therefore decides from the whole picture. `tools/train_marks.py` makes its weights.
+A small U-Net therefore decides from the whole image. `tools/train_marks.py` makes its weights.
 """
 
 import functools
@@ -17,7 +17,7 @@ from keras_capsules.preprocessing import planes
 SIZE = 128
 CHANNELS = (16, 32, 32, 48, 48)  # at 64, 32, 16, 8 and 4 pixels
 SURE = 7.0  # log-odds that some pixel of a character reaches, and hardly any in an empty cell
-PART = 0.3  # of the picture's side, in which a character that was too small to be sure of is looked for again
+PART = 0.3  # of the image's side, in which a character that was too small to be sure of is looked for again
 WEIGHTS = Path(__file__).with_name("marks.npz")
 
 
@@ -40,7 +40,7 @@ def _doubled(maps: Tensor) -> Tensor:
 
 
 def _conv(maps: Tensor, kernel: Tensor, stride: int) -> Tensor:
-    """A convolution with same padding, as one matrix product. Some CPUs' kernels for a single picture are very slow."""
+    """A convolution with same padding, as one matrix product. Some CPUs' kernels for a single image are very slow."""
     size, window = maps.shape[1], kernel.shape[0]
     margins = ((window - stride) // 2, (window - stride + 1) // 2)
     padded = ops.pad(maps, ((0, 0), margins, margins, (0, 0)))
@@ -50,7 +50,7 @@ def _conv(maps: Tensor, kernel: Tensor, stride: int) -> Tensor:
     return ops.reshape(products, (-1, size // stride, size // stride, kernel.shape[-1]))
 
 
-def logits(pictures: Tensor, weights: Sequence[Tensor]) -> Tensor:
+def logits(images: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """For each pixel of `(batch, SIZE, SIZE)`, the log-odds that it is the character's."""
     parts = iter(zip(weights[::2], weights[1::2]))
 
@@ -58,7 +58,7 @@ def logits(pictures: Tensor, weights: Sequence[Tensor]) -> Tensor:
         kernel, bias = next(parts)
         return _conv(x, kernel, stride) + bias
 
-    x, skips = pictures[..., None], []
+    x, skips = images[..., None], []
     for _ in CHANNELS:
         skips.append(x := ops.relu(conv(x, 2)))
     x = ops.relu(conv(x + ops.mean(x, axis=(1, 2), keepdims=True)))
@@ -82,7 +82,7 @@ def _odds(contrast: Tensor) -> Tensor:
 
 
 def _moments(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the variance of the rows and of the columns, as shares of the picture."""
+    """The mean and the variance of the rows and of the columns, as shares of the image."""
     places, profiles = ops.array(planes.places(SIZE)), ops.stack([ops.sum(weights, axis=1), ops.sum(weights, axis=0)])
     profiles = profiles / (ops.sum(weights) + 1e-6)
     mean = ops.sum(profiles * places, axis=1)
@@ -98,7 +98,7 @@ def _is_lone_stroke(ink: Tensor) -> Tensor:
 
 
 def _closer_look(ink: Tensor, odds: Tensor) -> Tensor:
-    """The odds in a part of the picture around the likeliest place, and low ones beyond it."""
+    """The odds in a part of the image around the likeliest place, and low ones beyond it."""
     middle, size = _moments(ops.exp(2 * (odds - ops.max(odds))))[0], ink.shape[0]
     windows = [middle[axis] + (ops.array(planes.places(SIZE)) - 0.5) * PART for axis in (0, 1)]
     rows, columns = (planes.sampler(window, size, 1 / size) for window in windows)
@@ -108,18 +108,18 @@ def _closer_look(ink: Tensor, odds: Tensor) -> Tensor:
     return ops.matmul(ops.matmul(ops.transpose(rows), above_paper), columns) - 4
 
 
-def _fills_the_picture(kept: Tensor) -> Tensor:
-    """A picture that was cropped to its character has no room for marks, and a line along its edge is a stroke."""
+def _fills_the_image(kept: Tensor) -> Tensor:
+    """An image that was cropped to its character has no room for marks, and a line along its edge is a stroke."""
     spans = ops.mean(ops.stack([ops.max(kept, axis=0), ops.max(kept, axis=1)]), axis=1)
     return ops.logical_and(ops.max(spans) > 0.95, ops.min(spans) > 0.75)
 
 
 def character(contrast: Tensor, ink: Tensor) -> Tensor:
-    """1 on the character in a square picture, and 0 on marks and paper.
+    """1 on the character in a square image, and 0 on marks and paper.
 
     Both arguments are in grey levels above the paper's, which in `ink` has been made even.
     """
     odds = _odds(contrast)
     odds = ops.where(ops.max(odds) > SURE, odds, _closer_look(ink, odds))
     kept = ops.clip(odds / 2 + 0.5, 0, 1) * ops.cast(ops.max(odds) > SURE, "float32")
-    return ops.where(_fills_the_picture(kept), 1.0, planes.resize(kept, contrast.shape[0]))
+    return ops.where(_fills_the_image(kept), 1.0, planes.resize(kept, contrast.shape[0]))

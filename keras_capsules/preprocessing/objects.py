@@ -1,4 +1,4 @@
-"""Finds one solid object on a backdrop, which the picture's edges show."""
+"""Finds one solid object on a backdrop, which the image's edges show."""
 
 from keras import ops
 
@@ -23,7 +23,7 @@ def _distance(grey: Tensor, *tints: Tensor) -> Tensor:
 
 
 def find(colours: Tensor) -> Tensor:
-    """How far the object stands out, from 0 to 1, in a square RGB picture. The backdrop's texture is 0."""
+    """How far the object stands out, from 0 to 1, in a square RGB image. The backdrop's texture is 0."""
     grey = planes.luma(colours)
     parts = [_against_backdrop(plane) for plane in (grey, *(colours[..., channel] - grey for channel in range(3)))]
     coarse = _distance(*(planes.resize(part, COARSE) for part in parts))

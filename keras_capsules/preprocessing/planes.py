@@ -1,18 +1,21 @@
-"""Filters and measures on grey pictures of a fixed size, in ops that every backend and export format has."""
+"""Filters and measures on grey images of a fixed size, in ops that every backend and export format has."""
 
 import numpy as np
 from keras import ops
 
 from keras_capsules._utils.types import Tensor
 
+LUMA = np.array([0.299, 0.587, 0.114])  # the shares of red, green and blue in grey
+
 
 def places(count: int) -> np.ndarray:
-    """The middles of `count` pixels, as shares of the picture."""
+    """The middles of `count` pixels, as shares of the image."""
     return (np.arange(count, dtype="float32") + 0.5) / count
 
 
 def luma(colours: Tensor) -> Tensor:
-    return 0.299 * colours[..., 0] + 0.587 * colours[..., 1] + 0.114 * colours[..., 2]
+    red, green, blue = LUMA.tolist()
+    return red * colours[..., 0] + green * colours[..., 1] + blue * colours[..., 2]
 
 
 def sampler(middles: Tensor, count: int, reach: Tensor) -> Tensor:
@@ -21,7 +24,7 @@ def sampler(middles: Tensor, count: int, reach: Tensor) -> Tensor:
 
 
 def resize(grey: Tensor, size: int) -> Tensor:
-    """A square picture at another size, bilinear and antialiased."""
+    """A square image at another size, bilinear and antialiased."""
     if size == grey.shape[0]:
         return grey
     weights = sampler(ops.array(places(size)), grey.shape[0], 1 / min(size, grey.shape[0]))

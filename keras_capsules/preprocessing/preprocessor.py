@@ -1,4 +1,4 @@
-"""How a picture becomes a model's input. Training, `evaluate` and `predict` all go through here."""
+"""How an image becomes a model's input. Training, `evaluate` and `predict` all go through here."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from keras import ops
 from keras_capsules._kernels import graphs
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Tensor
-from keras_capsules.preprocessing import glyphs, resizing
+from keras_capsules.preprocessing import glyphs, levels, resizing
 from keras_capsules.preprocessing.decoding import (
     Decoded,
     Source,
@@ -25,10 +25,11 @@ from keras_capsules.preprocessing.decoding import (
     shape_of,
     to_pixels,
 )
-from keras_capsules.preprocessing.levels import extremes
+from keras_capsules.preprocessing.kinds.base import InputKind
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.preprocessing.scans import Scan
 from keras_capsules.preprocessing.table import STEPS
-from keras_capsules.spec import Crop, InputKind, ModelSpec, Preprocessing, Step, input_kind_of, spec_of
+from keras_capsules.spec import Crop, ModelSpec, Preprocessing, Step, layout_of, spec_of
 
 LARGEST_SIDE = 64  # inferred sizes have at most this side's square of pixels, or its cube of voxels
 SIZE_FOR_ANY = 224  # for a model that takes any size
@@ -41,28 +42,29 @@ PREPARE_CHOICES = ("stretch", "pad", *CROPS, *STEPS)  # of the setting `prepare`
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessor:
-    """The input that a model expects, and how a picture becomes it. `serving/preparation.py` is its twin in exports.
+    """The input that a model expects, and how an image becomes it. `serving/preparation.py` is its twin in exports.
 
-    A picture is decoded, put on the scale of 0 to 255, cropped to its subject or else fitted to the model's size,
+    An image is decoded, put on the scale of 0 to 255, cropped to its subject or else fitted to the model's size,
     passed through the optional steps, and scaled to the model's value range.
     """
 
     shape: tuple[int, ...]
     value_range: tuple[float, float] = (0, 255)
     preprocessing: Preprocessing = Preprocessing()
+    input_kind: str = ""  # by default that of the shape
 
     def __post_init__(self) -> None:
         for step in self.preprocessing.steps:
             checks.choice("A step of preparation", step.name, STEPS)
 
     @classmethod
-    def of(cls, model: keras.Model | ModelSpec) -> "Preprocessor":
+    def for_model(cls, model: keras.Model | ModelSpec) -> "Preprocessor":
         spec = spec_of(model)
         shape = spec.input_shape
-        if spec.input_kind == "image":
+        if layout_of(shape) == "image":
             size = spec.preprocessing.size or (SIZE_FOR_ANY, SIZE_FOR_ANY)
             shape = (shape[0] or size[0], shape[1] or size[1], shape[2])
-        preprocessor = cls(shape, spec.value_range or (0, 255), spec.preprocessing)
+        preprocessor = cls(shape, spec.value_range or (0, 255), spec.preprocessing, spec.input_kind)
         return preprocessor.with_steps(fit="pad") if spec.equivariant else preprocessor
 
     def with_steps(self, **steps: Any) -> "Preprocessor":
@@ -73,12 +75,12 @@ class Preprocessor:
         """A copy that follows one of `PREPARE_CHOICES`."""
         if name in ("stretch", "pad"):
             return self.with_steps(fit=name)
-        self.check_takes_pictures()
+        self.check_takes_images()
         return self.with_steps(crop=CROPS[name]) if name in CROPS else self.with_steps(steps=(Step(name),))
 
     @property
     def kind(self) -> InputKind:
-        return input_kind_of(self.shape)
+        return KINDS[checks.choice("The kind of input", self.input_kind or layout_of(self.shape), KINDS)]
 
     @property
     def size(self) -> Any:
@@ -87,42 +89,42 @@ class Preprocessor:
 
     @property
     def crops_all(self) -> bool:
-        """Whether the model learned from cropped pictures alone, so that no data set's pictures suit it as they are."""
+        """Whether the model learned from cropped images alone, so that no data set's images suit it as they are."""
         return self.preprocessing.crop is not None and self.preprocessing.crop.always
 
     @property
-    def takes_pictures(self) -> bool:
+    def takes_images(self) -> bool:
         return len(self.shape) == 3 and self.shape[2] in (1, 3)
 
-    def check_takes_pictures(self) -> None:
-        if not self.takes_pictures:
+    def check_takes_images(self) -> None:
+        if not self.takes_images:
             raise ValueError(f"This needs a model of grey or RGB images, but its input has the shape {self.shape}.")
 
     def decoded(self, source: Source) -> Decoded:
         """A file, a Pillow image or an array, upright and with all its bits, if it is of the model's kind."""
-        if self.kind not in ("image", "volume"):
-            self.check_takes_pictures()
-        picture = decode(source, min_side=max(512, 4 * max(self.size)))
-        if self.takes_pictures and isinstance(picture, Scan) and picture.starts_with_rgb:
-            return np.asarray(picture[..., :3])
-        shape = shape_of(picture)
-        channels = {shape[-1] if isinstance(picture, Scan) else 1, self.shape[-1]}
+        if not self.kind.has_pixels:
+            self.check_takes_images()
+        image = decode(source, min_side=max(512, 4 * max(self.size)))
+        if self.takes_images and isinstance(image, Scan) and image.starts_with_rgb:
+            return np.asarray(image[..., :3])
+        shape = shape_of(image)
+        channels = {shape[-1] if isinstance(image, Scan) else 1, self.shape[-1]}
         if len(shape) != len(self.shape) or len(channels) > 1 and channels != {1, 3}:
             kind = "a volume of several pages or slices," if len(shape) == 4 else "an image"
             raise UnreadableImage(
-                f"Cannot read {name_of(source)}: it is {kind} of shape {shape}, but the model takes {self.kind}s of "
-                f"shape {self.shape}."
+                f"Cannot read {name_of(source)}: it is {kind} of shape {shape}, but the model takes "
+                f"{self.kind.plural} of shape {self.shape}."
             )
-        return picture
+        return image
 
     def pixels(self, source: Source) -> np.ndarray:
         """A file, a Pillow image or an array in the model's shape, from 0 to 255: uint8, or float32 if it is deep."""
         return self.fitted(self.decoded(source))
 
-    def fitted(self, picture: Decoded, crop: bool = True) -> np.ndarray:
-        """`pixels` for a picture that is decoded already."""
-        self._warn_of_clipping(picture)
-        pixels = to_pixels(picture, self.preprocessing.levels)
+    def fitted(self, image: Decoded, crop: bool = True) -> np.ndarray:
+        """`pixels` for an image that is decoded already."""
+        self._warn_of_clipping(image)
+        pixels = to_pixels(image, self.preprocessing.levels)
         if (crop or self.crops_all) and self.preprocessing.crop:
             result = self._cropped(pixels, self.preprocessing.crop)
         else:
@@ -131,13 +133,13 @@ class Preprocessor:
         result = result if result.shape == self.shape else result.repeat(self.shape[-1], axis=-1)
         return _computed(self, Preprocessor.apply_steps, pixels.dtype, result) if self.preprocessing.steps else result
 
-    def _warn_of_clipping(self, picture: Decoded) -> None:
-        scale, values = self.preprocessing.levels, deep_values(picture)
+    def _warn_of_clipping(self, image: Decoded) -> None:
+        scale, values = self.preprocessing.levels, deep_values(image)
         if scale and values is not None:
-            (low, high), margin = extremes(values), (scale[1] - scale[0]) / 4
+            (low, high), margin = levels.extremes(values), (scale[1] - scale[0]) / 4
             if low < scale[0] - margin or high > scale[1] + margin:
                 warnings.warn(
-                    f"Some pictures have values far outside {scale[0]:g} to {scale[1]:g}, the scale of the model's "
+                    f"Some images have values far outside {scale[0]:g} to {scale[1]:g}, the scale of the model's "
                     "training images, and are clipped to it.",
                     stacklevel=1,
                 )
@@ -152,7 +154,7 @@ class Preprocessor:
         return _computed(self, Preprocessor.subject, pixels.dtype, canvas, aspect)
 
     def subject(self, canvas: Tensor, aspect: Tensor) -> Tensor:
-        """The character or object in a picture, in grey at the model's size. `glyphs.fit` explains the arguments."""
+        """The character or object in an image, in grey at the model's size. `glyphs.fit` explains the arguments."""
         crop = self.preprocessing.crop
         assert crop is not None
         if self.preprocessing.fit == "pad":  # proportions are kept even in an input that is not square
@@ -170,10 +172,13 @@ class Preprocessor:
         low, high = self.value_range
         return pixels.astype("float32") * np.float32((high - low) / 255) + np.float32(low)
 
-    def picture(self, inputs: np.ndarray) -> np.ndarray:
+    def as_bytes(self, inputs: np.ndarray) -> np.ndarray:
         """The reverse of `scale`, in 8 bits."""
-        low, high = self.value_range
-        return np.rint(np.clip((inputs - low) / (high - low), 0, 1) * 255).astype("uint8")
+        return levels.as_bytes(inputs, self.value_range)
+
+    def fitted_arrays(self, inputs: np.ndarray) -> np.ndarray:
+        """A batch that is in the model's units already, in its shape."""
+        return self.kind.fitted(inputs, self.shape, self.preprocessing)
 
 
 @functools.lru_cache(8)
@@ -193,7 +198,7 @@ def _computed(
 def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.ndarray:
     """Image files as a batch for `model.predict`: upright, in its size, channels and value range.
 
-    The dictionary `model.preparation` says how. These keys hold for any picture:
+    The dictionary `model.preparation` says how. These keys hold for any image:
 
     - `fit`: `"stretch"` it to the model's size (the default), or `"pad"` it with its border's colour, which keeps
       its proportions. A `RotCapsNet` always pads.
@@ -202,22 +207,22 @@ def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.n
     - `steps`: a list of further steps, applied at the model's size. Each is a name, such as `"autocontrast"`, or a
       dictionary of its `"name"` and its options.
 
-    With `ink`, the picture is cropped to its one character or object:
+    With `ink`, the image is cropped to its one character or object:
 
     - `ink`: `"light"` or `"dark"`, the strokes' colour in the training data. The paper is levelled, specks
-      and lines are removed, the contrast is stretched, and the picture cropped to the strokes.
-    - `solid`: whether the picture shows an object on a plain backdrop, whose shades are kept (False).
+      and lines are removed, the contrast is stretched, and the image cropped to the strokes.
+    - `solid`: whether the image shows an object on a plain backdrop, whose shades are kept (False).
     - `fill`: the share of the image that the strokes span (1.0).
     - `keep_aspect`: whether the strokes keep their proportions (True).
     - `centre`: `"box"` (the default), or `"mass"` as in MNIST.
-    - `always`: whether even a picture that has the model's size and paper is cropped (False).
+    - `always`: whether even an image that has the model's size and paper is cropped (False).
     """
-    preprocessor = Preprocessor.of(model)
+    preprocessor = Preprocessor.for_model(model)
     return preprocessor.scale(np.stack([preprocessor.pixels(path) for path in paths]))
 
 
 def fitting_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    """The typical size of pictures or volumes, scaled down if it would train slowly."""
+    """The typical size of images or volumes, scaled down if it would train slowly."""
     typical = np.median(sizes, axis=0)
     factor = min(1, LARGEST_SIDE / math.prod(typical) ** (1 / len(typical)))
     return tuple(max(1, round(side * factor)) for side in typical)

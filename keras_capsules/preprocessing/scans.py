@@ -26,7 +26,7 @@ class Slices(str):
     files: Sequence[str]
 
     @classmethod
-    def of(cls, name: str, files: Sequence[str]) -> "Slices":
+    def from_files(cls, name: str, files: Sequence[str]) -> "Slices":
         """The files are put in the order of the numbers in their names."""
         slices = cls(name)
         slices.files = sorted(files, key=lambda file: re.sub(r"\d+", lambda match: match[0].zfill(30), file))

@@ -24,7 +24,7 @@ def _strokes_light(grey: Tensor) -> Tensor:
 
 
 def find(grey: Tensor) -> Tensor:
-    """1 on the character's strokes and 0 elsewhere, in a square picture of 0-255. An empty cell is 0 throughout."""
+    """1 on the character's strokes and 0 elsewhere, in a square image of 0-255. An empty cell is 0 throughout."""
     size, grey = grey.shape[0], _strokes_light(grey)
     window = COARSE // 3  # wider than any stroke, which an opening therefore removes
     paper = planes.dilated(-planes.dilated(-planes.resize(grey, COARSE), window), window)

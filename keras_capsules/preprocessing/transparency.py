@@ -1,4 +1,4 @@
-"""Drawing a picture with an alpha channel on a background."""
+"""Drawing an image with an alpha channel on a background."""
 
 import numpy as np
 

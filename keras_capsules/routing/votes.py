@@ -30,7 +30,7 @@ class VotesShape(tuple[Any, ...]):
     input_dim: int
 
     @classmethod
-    def of(cls, inputs: int | None, outputs: int, dim: int, types: int, input_dim: int) -> "VotesShape":
+    def from_sizes(cls, inputs: int | None, outputs: int, dim: int, types: int, input_dim: int) -> "VotesShape":
         shape = cls((None, inputs, outputs, dim))
         shape.inputs, shape.outputs, shape.dim, shape.types, shape.input_dim = inputs, outputs, dim, types, input_dim
         return shape

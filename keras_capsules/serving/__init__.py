@@ -13,7 +13,7 @@ from keras_capsules._utils.signals import unwinding_on_sigterm
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, load
 from keras_capsules.inference import scoring
-from keras_capsules.models.pretrained import resolve
+from keras_capsules.models.zoo import resolve
 from keras_capsules.preprocessing import glyphs
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import other_backends, single_file, verification
@@ -49,13 +49,13 @@ def _canvas(
         warnings.warn(f"--no-with-preparation {fault}", stacklevel=3)
     elif format in FORMATS and with_preparation is None:
         with_preparation = bool(preprocessing.crop or preprocessing.steps)
-        if preprocessing.fit == "pad" and preprocessor.takes_pictures and not with_preparation:
-            note("This model's pictures are padded, not stretched. --with-preparation puts that into the graph.")
+        if preprocessing.fit == "pad" and preprocessor.takes_images and not with_preparation:
+            note("This model's images are padded, not stretched. --with-preparation puts that into the graph.")
     if not with_preparation:
         if picture_size is not None:
             raise ValueError("--picture-size needs --with-preparation.")
         return None
-    preprocessor.check_takes_pictures()
+    preprocessor.check_takes_images()
     return checks.sizes("picture_size", glyphs.CANVAS if picture_size is None else picture_size)
 
 
@@ -88,7 +88,7 @@ def export(
         format: `"saved_model"`, `"litert"` or `"onnx"`. The last two need the extra of their name.
         int8: Quantize for LiteRT. Size, accuracy and latency before and after go into `model.json`.
         data: For `int8`: anything that `keras_capsules.data.load` takes, or what it returned.
-        with_preparation: Let the LiteRT or ONNX graph take an RGB picture, 0-255, on a canvas that is -1 elsewhere, and
+        with_preparation: Let the LiteRT or ONNX graph take an RGB image, 0-255, on a canvas that is -1 elsewhere, and
             preprocess it as `predict` does. By default it does so if the model crops to its subject or has `steps`.
             With False, the graph takes the network's own input.
         picture_size: The size or `(height, width)` of that canvas; by default 256.
@@ -107,7 +107,7 @@ def export(
         scoring.check_model(model, source)
     except ValueError as error:
         raise ValueError(f"Nothing was exported: {error}") from None
-    canvas = _canvas(Preprocessor.of(model), format, with_preparation, picture_size)
+    canvas = _canvas(Preprocessor.for_model(model), format, with_preparation, picture_size)
     options = Options(format, canvas, dynamic_batch or format != "litert", for_avx2)
     with unwinding_on_sigterm():
         if format == SAVED_MODEL:

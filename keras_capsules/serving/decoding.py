@@ -161,7 +161,7 @@ def _gif(content: Tensor) -> Tensor:
 
 
 def decode(content: Tensor, scale: levels.Levels | None) -> AnySize:
-    """The upright picture in a file."""
+    """The upright image in a file."""
     png = functools.partial(_png, scale=scale)
     readers: dict[bytes, Callable[..., Tensor]] = {b"\x89PNG": png, b"\xff\xd8\xff": _jpeg, b"BM": _bmp, b"GIF8": _gif}
     matches = tf.stack([tf.equal(tf.strings.substr(content, 0, len(magic)), magic) for magic in readers])

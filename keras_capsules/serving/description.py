@@ -9,13 +9,13 @@ import keras
 from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.table import Options
-from keras_capsules.serving.verification import PADDING, Answers
+from keras_capsules.serving.verification import PADDING, Predictions
 from keras_capsules.spec import spec_of
 
 NAME = "model.json"
 
 
-def of_model(model: keras.Model, directory: Path, file: str) -> dict[str, Any]:
+def describe_model(model: keras.Model, directory: Path, file: str) -> dict[str, Any]:
     """The description for `directory`, with the entries of its other files but as yet none for `file`."""
     facts = {
         "class_names": spec_of(model).labels,
@@ -33,9 +33,9 @@ def of_model(model: keras.Model, directory: Path, file: str) -> dict[str, Any]:
     return facts | {"files": others}
 
 
-def of_file(model: keras.Model, outputs: Answers, options: Options) -> dict[str, Any]:
+def describe_file(model: keras.Model, outputs: Predictions, options: Options) -> dict[str, Any]:
     """A file's entry, from what it answered. Shapes are those for one input."""
-    taken = Preprocessor((*options.canvas, 3)) if options.canvas else Preprocessor.of(model)
+    taken = Preprocessor((*options.canvas, 3)) if options.canvas else Preprocessor.for_model(model)
     images = {"name": "images", "dtype": "float32", "shape": taken.shape, "value_range": taken.value_range}
     if anatomy.masks_missing_values(model):
         images["padding"] = "NaN"

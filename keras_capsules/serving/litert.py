@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
-from keras_capsules.serving.verification import PREPARED, Answers, Run, concatenated
+from keras_capsules.serving.verification import PREPARED, Predictions, Run, concatenated
 
 if TYPE_CHECKING:
     from keras_capsules.serving.tracing import Graph
@@ -61,7 +61,7 @@ def load(content: bytes) -> Run:
     interpreter.allocate_tensors()
     [entry], outputs = interpreter.get_input_details(), interpreter.get_output_details()
 
-    def run(inputs: np.ndarray) -> Answers:
+    def run(inputs: np.ndarray) -> Predictions:
         if len(inputs) > 1 and entry["shape_signature"][0] == 1:
             return concatenated([run(one[None]) for one in inputs])
         if tuple(interpreter.get_input_details()[0]["shape"]) != inputs.shape:

@@ -1,6 +1,6 @@
 """`Preprocessor.fitted` as the one graph that every export holds.
 
-A server's pictures have any size, and those of LiteRT and ONNX lie on a canvas. Only their resampling differs.
+A server's images have any size, and those of LiteRT and ONNX lie on a canvas. Only their resampling differs.
 """
 
 import abc
@@ -16,7 +16,7 @@ from keras_capsules.preprocessing.resizing import HALF
 
 
 @dataclasses.dataclass
-class Picture(abc.ABC):
+class ImageSource(abc.ABC):
     """`rgb` is float32 from 0 to 255. Unless it `is_deep`, results are rounded to 8 bits, as those of files are."""
 
     rgb: Tensor
@@ -24,11 +24,11 @@ class Picture(abc.ABC):
 
     @abc.abstractmethod
     def length(self, axis: int) -> Tensor:
-        """The picture's height or width, as a float."""
+        """The image's height or width, as a float."""
 
     @abc.abstractmethod
     def resample(self, pixels: Tensor, axis: int, size: int, start: Tensor, length: Tensor) -> Tensor:
-        """`size` pixels along `axis`, of which `length` from `start` on show the picture: bilinear and antialiased."""
+        """`size` pixels along `axis`, of which `length` from `start` on show the image: bilinear and antialiased."""
 
     @abc.abstractmethod
     def choose(self, condition: Tensor, if_true: Callable[[], Tensor], if_false: Callable[[], Tensor]) -> Tensor: ...
@@ -37,8 +37,8 @@ class Picture(abc.ABC):
         return tf.where(self.is_deep, pixels, tf.floor(pixels + HALF))
 
 
-class AnySize(Picture):
-    """A picture of any size. It needs ops that only TensorFlow has."""
+class AnySize(ImageSource):
+    """An image of any size. It needs ops that only TensorFlow has."""
 
     def length(self, axis: int) -> Tensor:
         return tf.cast(tf.shape(self.rgb)[axis], tf.float32)
@@ -56,8 +56,8 @@ class AnySize(Picture):
         return tf.cond(condition, if_true, if_false)
 
 
-class OnCanvas(Picture):
-    """A picture on a canvas of fixed size, whose unused rows and columns are negative. All shapes are static."""
+class OnCanvas(ImageSource):
+    """An image on a canvas of fixed size, whose unused rows and columns are negative. All shapes are static."""
 
     def __init__(self, canvas: Tensor) -> None:
         super().__init__(canvas, tf.reduce_max(tf.abs(canvas - tf.round(canvas))) > levels.ROUNDING)
@@ -79,59 +79,59 @@ class OnCanvas(Picture):
         return tf.where(condition, if_true(), if_false())
 
 
-def _grey(picture: Picture) -> Tensor:
+def _grey(image: ImageSource) -> Tensor:
     """With Pillow's integer weights. Their sums stay below 2^24, and so are exact in float32."""
-    luma = tf.reduce_sum(picture.rgb * [19595.0, 38470.0, 7471.0], axis=-1, keepdims=True)
-    return tf.where(picture.is_deep, luma / 0x10000, tf.floor((luma + 0x8000) / 0x10000))
+    luma = tf.reduce_sum(image.rgb * [19595.0, 38470.0, 7471.0], axis=-1, keepdims=True)
+    return tf.where(image.is_deep, luma / 0x10000, tf.floor((luma + 0x8000) / 0x10000))
 
 
-def _placed(picture: Picture, pixels: Tensor, size: tuple[int, int], spans: list[tuple[Tensor, Tensor]]) -> Tensor:
-    """`spans` has the start and the length of the picture along each axis."""
-    rows = picture.resample(pixels, 0, size[0], *spans[0])
-    return tf.reshape(picture.resample(rows, 1, size[1], *spans[1]), (*size, pixels.shape[2]))
+def _placed(image: ImageSource, pixels: Tensor, size: tuple[int, int], spans: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """`spans` has the start and the length of the image along each axis."""
+    rows = image.resample(pixels, 0, size[0], *spans[0])
+    return tf.reshape(image.resample(rows, 1, size[1], *spans[1]), (*size, pixels.shape[2]))
 
 
-def _stretched(picture: Picture, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    return _placed(picture, pixels, size, [(0.0, float(side)) for side in size])
+def _stretched(image: ImageSource, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    return _placed(image, pixels, size, [(0.0, float(side)) for side in size])
 
 
-def _padded(picture: Picture, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    scale, spans, inside = tf.minimum(size[0] / picture.length(0), size[1] / picture.length(1)), [], []
+def _padded(image: ImageSource, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    scale, spans, inside = tf.minimum(size[0] / image.length(0), size[1] / image.length(1)), [], []
     for axis, side in enumerate(size):
-        length = tf.maximum(tf.floor(picture.length(axis) * scale + HALF), 1.0)
+        length = tf.maximum(tf.floor(image.length(axis) * scale + HALF), 1.0)
         start, places = tf.floor((side - length) / 2), tf.range(0.5, side)
         spans.append((start, length))
         inside.append(tf.cast((places > start) & (places < start + length), tf.float32))
-    border = tf.stack([planes.median(planes.rim(x)) for x in tf.unstack(_stretched(picture, pixels, size), axis=2)])
+    border = tf.stack([planes.median(planes.rim(x)) for x in tf.unstack(_stretched(image, pixels, size), axis=2)])
     mask = inside[0][:, None, None] * inside[1][:, None]
-    return mask * _placed(picture, pixels, size, spans) + (1 - mask) * border
+    return mask * _placed(image, pixels, size, spans) + (1 - mask) * border
 
 
-def _cropped(picture: Picture, preprocessor: Preprocessor) -> Tensor:
-    size, crop, height, width = preprocessor.size, preprocessor.preprocessing.crop, picture.length(0), picture.length(1)
+def _cropped(image: ImageSource, preprocessor: Preprocessor) -> Tensor:
+    size, crop, height, width = preprocessor.size, preprocessor.preprocessing.crop, image.length(0), image.length(1)
     assert crop is not None
 
     def subject() -> Tensor:
-        canvas = _stretched(picture, picture.rgb, (glyphs.CANVAS, glyphs.CANVAS))
+        canvas = _stretched(image, image.rgb, (glyphs.CANVAS, glyphs.CANVAS))
         return preprocessor.subject(canvas, width / height)
 
     if crop.always:
         return subject()
     has_size = tf.abs(height - size[0]) + tf.abs(width - size[1]) < 0.5
-    grey = picture.choose(has_size, lambda: _stretched(picture, _grey(picture), size), lambda: tf.zeros((*size, 1)))
-    return picture.choose(has_size & glyphs.is_ready(grey[..., 0], crop), lambda: grey, subject)
+    grey = image.choose(has_size, lambda: _stretched(image, _grey(image), size), lambda: tf.zeros((*size, 1)))
+    return image.choose(has_size & glyphs.is_ready(grey[..., 0], crop), lambda: grey, subject)
 
 
-def model_input(picture: Picture, preprocessor: Preprocessor) -> Tensor:
-    """One picture in the model's shape and value range."""
+def model_input(image: ImageSource, preprocessor: Preprocessor) -> Tensor:
+    """One image in the model's shape and value range."""
     if preprocessor.preprocessing.crop:
-        pixels = _cropped(picture, preprocessor)
+        pixels = _cropped(image, preprocessor)
     else:
         fit = _padded if preprocessor.preprocessing.fit == "pad" else _stretched
-        pixels = fit(picture, _grey(picture) if preprocessor.shape[2] == 1 else picture.rgb, preprocessor.size)
-    pixels = tf.broadcast_to(picture.rounded(pixels), preprocessor.shape)
+        pixels = fit(image, _grey(image) if preprocessor.shape[2] == 1 else image.rgb, preprocessor.size)
+    pixels = tf.broadcast_to(image.rounded(pixels), preprocessor.shape)
     if preprocessor.preprocessing.steps:
-        pixels = picture.rounded(preprocessor.apply_steps(pixels))
+        pixels = image.rounded(preprocessor.apply_steps(pixels))
     low, high = preprocessor.value_range
     return pixels * ((high - low) / 255) + low
 

@@ -21,12 +21,12 @@ from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.inference.unseen import NothingUnseen
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import litert
-from keras_capsules.serving.verification import PREPARED, Answers, concatenated, on_canvas
+from keras_capsules.serving.verification import PREPARED, Predictions, concatenated, on_canvas
 from keras_capsules.spec import spec_of
 
 AGREEMENT = 0.98
 RANGE_INPUTS = 256  # from which the ranges of the activations are taken
-MOST_PICTURES = 1000  # that are scored through the preparation
+MOST_CANVASES = 1000  # that are scored through the preparation
 
 _Op = qtyping.TFLOperationName
 _CONVOLUTIONS = (_Op.CONV_2D, _Op.DEPTHWISE_CONV_2D)
@@ -38,7 +38,7 @@ Feed = Callable[[np.ndarray], np.ndarray]  # from the model's inputs to the file
 
 class _Trial(NamedTuple):
     content: bytes
-    answers: Answers
+    answers: Predictions
     milliseconds: float  # the median for one input, on one thread
 
 
@@ -65,15 +65,15 @@ def _tried(content: bytes, split: Split, feed: Feed) -> _Trial:
     return _Trial(content, answers, 1000 * float(np.median(seconds)))
 
 
-def _agreement(before: Answers, after: Answers, multi_label: bool) -> dict[str, float]:
+def _agreement(before: Predictions, after: Predictions, multi_label: bool) -> dict[str, float]:
     """The share of inputs with the same labels, and with the same value of each output that is true or false."""
     labels = before["scores"] > THRESHOLD if multi_label else before["scores"].argmax(axis=1)
     flags = {name: float(np.mean(values == after[name])) for name, values in before.items() if values.dtype == bool}
     return {"labels": metrics.accuracy(labels, scoring.finite(after["scores"]))} | flags
 
 
-def _as_pictures(preprocessor: Preprocessor, size: tuple[int, ...]) -> Feed:
-    return lambda inputs: np.stack([on_canvas(pixels, size) for pixels in preprocessor.picture(inputs)])
+def _as_canvases(preprocessor: Preprocessor, size: tuple[int, ...]) -> Feed:
+    return lambda inputs: np.stack([on_canvas(pixels, size) for pixels in preprocessor.as_bytes(inputs)])
 
 
 def quantize(
@@ -89,7 +89,7 @@ def quantize(
     check_pixels(examples, spec_of(model).value_range, "The training")
     feed: Feed = np.asarray
     if canvas:
-        split, feed = split.take(spread(split, MOST_PICTURES)), _as_pictures(Preprocessor.of(model), canvas)
+        split, feed = split.take(spread(split, MOST_CANVASES)), _as_canvases(Preprocessor.for_model(model), canvas)
     before = _tried(content, split, feed)
     for batches in ([feed(one) for one in examples.batches(1)], None):
         after = _tried(_quantized(content, batches), split, feed)

@@ -21,7 +21,7 @@ from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import decoding, preparation
 from keras_capsules.serving.portable import inlining_functions, portable_copy
 from keras_capsules.serving.table import Options
-from keras_capsules.serving.verification import Answers, Probes, check_answers, rows_of
+from keras_capsules.serving.verification import Predictions, Probes, check_answers, rows_of
 from keras_capsules.spec import spec_of
 
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -31,11 +31,11 @@ class Request(NamedTuple):
     signature: str
     input_name: str
     value: np.ndarray | list[bytes]
-    expected: Answers
+    expected: Predictions
 
 
 def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
-    preprocessor, copy = Preprocessor.of(model), portable_copy(model)
+    preprocessor, copy = Preprocessor.for_model(model), portable_copy(model)
 
     def answer(images: Tensor) -> dict[str, Tensor]:
         if for_avx2:
@@ -65,7 +65,7 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
 
     images = tf.TensorSpec((None, *spec_of(model).input_shape), name="images")
     signatures = {"serving_default": traced(answer_arrays, images)}
-    if preprocessor.takes_pictures:
+    if preprocessor.takes_images:
         signatures["serve_encoded"] = traced(answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
     return signatures
 

@@ -32,7 +32,7 @@ def _running_in(runtime: str) -> Iterator[None]:
 
 def check_destination(model: keras.Model, directory: Path, format: str) -> None:
     outputs.check(directory / description.NAME, directory / FORMATS[format].file)
-    description.of_model(model, directory, FORMATS[format].file)
+    description.describe_model(model, directory, FORMATS[format].file)
 
 
 def write(model: keras.Model, directory: Path, options: Options, data: Data | None) -> Path:
@@ -41,7 +41,7 @@ def write(model: keras.Model, directory: Path, options: Options, data: Data | No
     content = other_backends.convert(model, options)
     with _running_in(row.runtime):
         answers = verification.check_file(row.runtime, module.load(content), model, options.canvas)
-        entry = description.of_file(model, answers, options)
+        entry = description.describe_file(model, answers, options)
         if data is not None:
             from keras_capsules.serving.quantization import quantize
 
@@ -49,7 +49,7 @@ def write(model: keras.Model, directory: Path, options: Options, data: Data | No
 
     # Both are written in full before either takes the place of an earlier one.
     with outputs.writing(directory / description.NAME) as text, outputs.writing(directory / row.file) as binary:
-        described = description.of_model(model, directory, row.file)
+        described = description.describe_model(model, directory, row.file)
         described["files"][row.file] = entry
         text.write_text(files.as_json(described), "utf-8")
         binary.write_bytes(content)

@@ -37,7 +37,7 @@ def _without_logging() -> Iterator[None]:
 
 def convert(model: keras.Model, options: Options) -> bytes:
     """The content of the model's file in a format."""
-    preprocessor, copy = Preprocessor.of(model), portable_copy(model, explicit_votes=True)
+    preprocessor, copy = Preprocessor.for_model(model), portable_copy(model, explicit_votes=True)
     names: list[str] = []
 
     def answer(images: Tensor) -> dict[str, Tensor]:

@@ -24,30 +24,30 @@ from keras_capsules.spec import spec_of
 TOLERANCE = 1e-4
 TOLERANCE_OF_16_BITS = 0.05
 TOLERANCE_OF_THRESHOLD = 0.02  # in the units of `ood_score`, which can magnify an error in the scores
-TOLERANCE_IN_LEVELS = 2  # of 255, for a picture prepared in the graph
+TOLERANCE_IN_LEVELS = 2  # of 255, for an image prepared in the graph
 PREPARED = "prepared"  # the last output of a graph that holds the preparation: what its network was given
-PADDING = -1  # marks the part of a canvas that its picture does not fill
+PADDING = -1  # marks the part of a canvas that its image does not fill
 CLOSE = "close"  # among expected answers, the rows in which rounding may decide `known`
 
-Answers = dict[str, np.ndarray]
-Run = Callable[[np.ndarray], Answers]  # a converted model in its runtime
+Predictions = dict[str, np.ndarray]
+Run = Callable[[np.ndarray], Predictions]  # a converted model in its runtime
 
 
 class Probes(NamedTuple):
-    inputs: np.ndarray  # two of noise, and then the picture in `png` if there is one
-    answers: Answers
-    png: np.ndarray  # a file's bytes; empty if the model takes no pictures
+    inputs: np.ndarray  # two of noise, and then the image in `png` if there is one
+    answers: Predictions
+    png: np.ndarray  # a file's bytes; empty if the model takes no images
 
 
-def _picture(preprocessor: Preprocessor, random: np.random.Generator) -> bytes:
-    """Mostly paper, also in the corners, so that a model that crops its files takes the picture as it is."""
+def _probe_image(preprocessor: Preprocessor, random: np.random.Generator) -> bytes:
+    """Mostly paper, also in the corners, so that a model that crops its files takes the image as it is."""
     shape = preprocessor.shape
-    picture = np.where(random.random(shape) < 0.2, random.integers(0, 256, shape), 0).astype("uint8")
-    picture[:: shape[0] - 1 or 1, :: shape[1] - 1 or 1] = 0
+    image = np.where(random.random(shape) < 0.2, random.integers(0, 256, shape), 0).astype("uint8")
+    image[:: shape[0] - 1 or 1, :: shape[1] - 1 or 1] = 0
     crop = preprocessor.preprocessing.crop
-    picture = 255 - picture if crop and crop.ink == "dark" else picture
+    image = 255 - image if crop and crop.ink == "dark" else image
     file = io.BytesIO()
-    Image.fromarray(picture[..., 0] if shape[2] == 1 else picture).save(file, "PNG")
+    Image.fromarray(image[..., 0] if shape[2] == 1 else image).save(file, "PNG")
     return file.getvalue()
 
 
@@ -63,13 +63,13 @@ def _is_close(model: keras.Model, images: Tensor, scores: np.ndarray) -> np.ndar
     return is_tied | (np.abs(excess) < TOLERANCE_OF_THRESHOLD)
 
 
-def _evaluated(model: keras.Model, inputs: np.ndarray) -> Answers:
+def _evaluated(model: keras.Model, inputs: np.ndarray) -> Predictions:
     images = ops.convert_to_tensor(inputs)
     outputs = {name: ops.convert_to_numpy(value) for name, value in answers(model, images).items()}
     return outputs | ({CLOSE: _is_close(model, images, outputs["scores"])} if "known" in outputs else {})
 
 
-def _on_cpu(model: keras.Model, inputs: np.ndarray) -> Answers:
+def _on_cpu(model: keras.Model, inputs: np.ndarray) -> Predictions:
     """A GPU multiplies float32 with 10 bits (TF32), which no export would match."""
     if keras.backend.backend() == "tensorflow":
         with keras.device("cpu:0"):
@@ -79,15 +79,15 @@ def _on_cpu(model: keras.Model, inputs: np.ndarray) -> Answers:
         return _evaluated(model if hardware.on_cpu() else with_precision(model, "float32"), inputs)
 
 
-def rows_of(outputs: Answers, rows: slice) -> Answers:
+def rows_of(outputs: Predictions, rows: slice) -> Predictions:
     return {name: values[rows] for name, values in outputs.items()}
 
 
-def concatenated(parts: list[Answers]) -> Answers:
+def concatenated(parts: list[Predictions]) -> Predictions:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def check_answers(what: str, outputs: Answers, expected: Answers, tolerance: float = TOLERANCE) -> None:
+def check_answers(what: str, outputs: Predictions, expected: Predictions, tolerance: float = TOLERANCE) -> None:
     for name in (name for name in expected if name != CLOSE):
         right = np.where(expected[CLOSE], outputs[name], expected[name]) if name == "known" else expected[name]
         if outputs[name].shape != right.shape:
@@ -106,7 +106,7 @@ def check_answers(what: str, outputs: Answers, expected: Answers, tolerance: flo
             )
 
 
-def expected_answers(model: keras.Model, inputs: np.ndarray) -> Answers:
+def expected_answers(model: keras.Model, inputs: np.ndarray) -> Predictions:
     outputs = _on_cpu(model, inputs)
     if any(layer.compute_dtype in ("float16", "bfloat16") for layer in walk(model)):
         # Exports are float32, so such a model can only vouch for its float32 copy, which vouches for the export.
@@ -116,9 +116,9 @@ def expected_answers(model: keras.Model, inputs: np.ndarray) -> Answers:
 
 
 def probe(model: keras.Model) -> Probes:
-    preprocessor, random = Preprocessor.of(model), np.random.default_rng(0)
+    preprocessor, random = Preprocessor.for_model(model), np.random.default_rng(0)
     pixels = random.integers(0, 256, (2, *(size or 64 for size in preprocessor.shape)))
-    png = _picture(preprocessor, random) if preprocessor.takes_pictures else b""
+    png = _probe_image(preprocessor, random) if preprocessor.takes_images else b""
     if png:
         pixels = np.concatenate([pixels, preprocessor.pixels(io.BytesIO(png))[None]])
     inputs = preprocessor.scale(pixels)
@@ -131,7 +131,7 @@ def probe(model: keras.Model) -> Probes:
 
 
 def on_canvas(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """A picture as a client gives it to a graph that holds the preprocessing: shrunk if need be, and padded."""
+    """An image as a client gives it to a graph that holds the preprocessing: shrunk if need be, and padded."""
     scale = min(1, size[0] / pixels.shape[0], size[1] / pixels.shape[1])
     pixels = resizing.stretch(pixels, tuple(max(1, round(side * scale)) for side in pixels.shape[:2]))
     canvas = np.full((*size, 3), PADDING, "float32")
@@ -162,14 +162,14 @@ def _check_prepared(what: str, inputs: np.ndarray, photos: list[np.ndarray], pre
         )
 
 
-def check_file(what: str, run: Run, model: keras.Model, canvas: tuple[int, ...] | None) -> Answers:
+def check_file(what: str, run: Run, model: keras.Model, canvas: tuple[int, ...] | None) -> Predictions:
     """Runs a converted model on one input and on several, and returns its answers to the latter."""
     photos = _photos(canvas) if canvas else []
     inputs, expected, _ = (np.stack([on_canvas(x, canvas) for x in photos]), {}, None) if canvas else probe(model)
     one, several = run(inputs[:1]), run(inputs)
     for outputs, rows in ((one, slice(1)), (several, slice(None))):
         if photos:  # a pixel may round the other way, so the network is judged on what it was given
-            _check_prepared(what, outputs[PREPARED], photos[rows], Preprocessor.of(model))
+            _check_prepared(what, outputs[PREPARED], photos[rows], Preprocessor.for_model(model))
             expected = expected_answers(model, outputs[PREPARED])
         check_answers(what, outputs, rows_of(expected, rows))
     return several

@@ -43,7 +43,7 @@ def test_the_written_recipe_repeats_the_run_and_flags_override_it(trained, cli, 
     status, out, progress = cli("train", "--recipe", run / "recipe.toml", "--out", run)
     assert (status, out.splitlines()[:2]) == (0, done.stdout.splitlines()[:2]) and "Epoch" not in progress
     assert cli("train", "--recipe", run / "recipe.toml", "--out", tmp_path)[0] == 0
-    for first, second in zip(*(kc.models.pretrained.resolve(folder).get_weights() for folder in (run, tmp_path))):
+    for first, second in zip(*(kc.models.zoo.resolve(folder).get_weights() for folder in (run, tmp_path))):
         np.testing.assert_array_equal(first, second)
     status, _, error = cli("train", "--recipe", run / "recipe.toml", "--out", run, "--seed", 1)
     assert status == 1 and "seed 0, not 1" in error
@@ -77,7 +77,7 @@ def test_predict(trained, cli, tmp_path):
     assert result["top"][0] == {"label": "=1+1", "score": result["score"]} and len(result["top"]) == 2
     np.testing.assert_array_equal(
         Image.open(tmp_path / "seen" / "photo.png"),
-        kc.data.read_images([photo], kc.models.pretrained.resolve(run))[0, ..., 0],
+        kc.data.read_images([photo], kc.models.zoo.resolve(run))[0, ..., 0],
     )
 
     (tmp_path / "broken.png").write_bytes(b"x")
@@ -111,7 +111,7 @@ def test_fine_tuning_keeps_frozen_weights(trained, cli, tmp_path):
     _, run, _ = trained
     data = class_folders(tmp_path / "data", ["x", "y"], 6, shape=(30, 40, 3))
     assert cli("train", "--from", run, "--freeze", "--data", data, "--epochs", "1,0", "--out", tmp_path / "run")[0] == 0
-    old, new = map(kc.models.pretrained.resolve, (run, tmp_path / "run"))
+    old, new = map(kc.models.zoo.resolve, (run, tmp_path / "run"))
     assert new.class_names == ["x", "y"] and new.input_shape == old.input_shape
     np.testing.assert_array_equal(*(model.get_layer("stem").get_weights()[0] for model in (old, new)))
 

@@ -51,5 +51,5 @@ def test_a_trained_model_stores_the_scale_of_its_deep_images(tmp_path):
     for index, top in enumerate((100, 200, 3000, 4000)):
         save_picture(np.full((20, 20), top, "uint16"), tmp_path / "set" / "ab"[index // 2] / f"{index}.png")
     kc.training.train(data=tmp_path / "set", out_dir=tmp_path / "run", verbose=False, **TINY)
-    model = kc.models.pretrained.resolve(tmp_path / "run")
+    model = kc.models.zoo.resolve(tmp_path / "run")
     assert kc.data.read_images([tmp_path / "set" / "a" / "1.png"], model).max() == pytest.approx(200 / 4095 * 255)

@@ -10,7 +10,7 @@ from helpers import class_folders, needs_tensorflow, patterns, save_picture, sma
 
 import keras_capsules as kc
 from keras_capsules.data import load
-from keras_capsules.data.sources.cells import check_spelling
+from keras_capsules.data.formats.tables.cells import check_spelling
 
 X, Y = patterns(6, 3, (8, 8, 1))
 NAMES = ["café", "dog, big", "ক"]
@@ -322,7 +322,7 @@ def test_a_failed_download_says_how_to_use_local_files(tfds, monkeypatch):
 @needs_tensorflow
 @pytest.mark.parametrize("name", ["mnist", "fashion_mnist", "cifar10", "cifar100", "svhn_cropped", "cmaterdb/bangla"])
 def test_the_stock_builders_load(tfds, name):
-    from keras_capsules.data.sources.catalog import builder_of
+    from keras_capsules.data.formats.catalog import builder_of
 
     builder, _, label = builder_of(name)
     assert builder.info.features[label].num_classes == (100 if name == "cifar100" else 10)

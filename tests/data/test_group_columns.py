@@ -9,8 +9,8 @@ import pytest
 import scipy.io
 from layouts import build
 
-from keras_capsules.data.sources import kinds
-from keras_capsules.data.sources.readings import Request
+from keras_capsules.data.formats.readings import Request
+from keras_capsules.data.formats.table import read as read_source
 
 SIX = "{0,1,2,3,4,5}.png"
 LABELS, PATIENTS = list("aabbab"), ["P1", "P1", "P2", "P2", "P3", "P3"]
@@ -18,7 +18,7 @@ LESIONS = ["L1", "L1", "L2", "L3", "L4", "L5"]
 
 
 def read(path, needs_groups=True, **settings):
-    return kinds.read(path, Request(settings, needs_groups=needs_groups))
+    return read_source(path, Request(settings, needs_groups=needs_groups))
 
 
 def table(root, name="t.csv", **columns):

@@ -9,7 +9,7 @@ import pytest
 from layouts import build, told
 
 from keras_capsules.data import load
-from keras_capsules.data.sources.cells import decoded
+from keras_capsules.data.formats.tables.cells import decoded
 
 TWO = "train: cat dog; test: cat dog"
 FOUR = "{0,1,2,3}.png"

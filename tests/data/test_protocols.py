@@ -10,10 +10,10 @@ from PIL import Image
 import keras_capsules as kc
 from keras_capsules.evaluation import metrics
 from keras_capsules.preprocessing import affine
-from keras_capsules.training.pairs import PairBatches
-from keras_capsules.training.plan import resolve
+from keras_capsules.training.config.plan import resolve
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop.pairs import PairBatches
 from keras_capsules.training.reading import read
-from keras_capsules.training.settings import Recipe
 
 Y = np.arange(200) % 4
 
@@ -28,7 +28,7 @@ def squares(white=False):
 
 
 def derived(protocol, x=None, **settings):
-    return read(Recipe().updated(data=(squares() if x is None else x, Y), protocol=protocol, **settings)).source
+    return read(Settings().updated(data=(squares() if x is None else x, Y), protocol=protocol, **settings)).source
 
 
 def test_affine_shifts_for_training_and_distorts_for_the_test():
@@ -63,7 +63,7 @@ def test_rotation_turns_the_test_all_round_and_training_a_little():
     np.testing.assert_array_equal(data.train.inputs(), upright.train.inputs())
     np.testing.assert_allclose(data.test.inputs(), affine.transform(upright.test.inputs(), data.test.angles))
     assert np.histogram(data.test.angles, 4, (-180, 180))[0].min() > 4
-    recipes = (Recipe(data=(x, Y), model="cnn", protocol="rotation", rotation=degrees) for degrees in (0, 180))
+    recipes = (Settings(data=(x, Y), model="cnn", protocol="rotation", rotation=degrees) for degrees in (0, 180))
     assert [resolve(recipe, read(recipe)).rotation for recipe in recipes] == [22.5, 180]
 
 
@@ -76,7 +76,7 @@ def test_few_shot_uses_no_other_labels():
 
 
 def test_cautions_are_about_the_images_that_shots_keeps(recwarn):
-    uneven = Recipe(data=(squares(), np.minimum(np.arange(200) // 12, 2)))
+    uneven = Settings(data=(squares(), np.minimum(np.arange(200) // 12, 2)))
     read(uneven.updated(shots=5))
     assert not [warning for warning in recwarn if "rare" in str(warning.message)]
     with pytest.warns(UserWarning, match="rare in training"):
@@ -85,9 +85,9 @@ def test_cautions_are_about_the_images_that_shots_keeps(recwarn):
 
 def test_what_a_protocol_cannot_take():
     with pytest.raises(ValueError, match="three classes or more"):
-        read(Recipe(data=(squares(), Y % 2), protocol="overlap"))
+        read(Settings(data=(squares(), Y % 2), protocol="overlap"))
     with pytest.raises(ValueError, match="one label for each image"):
-        read(Recipe(data=(squares(), np.eye(4, dtype=int)[Y] | np.eye(4, dtype=int)[0]), protocol="few_shot"))
+        read(Settings(data=(squares(), np.eye(4, dtype=int)[Y] | np.eye(4, dtype=int)[0]), protocol="few_shot"))
     with pytest.raises(ValueError, match="Did you mean 'affine'"):
         kc.evaluate(kc.models.CNN((28, 28, 1), 4, 0.02), (squares(), Y), protocol="afine")
     with pytest.warns(UserWarning, match="shrunk to 20x20"):
@@ -109,7 +109,7 @@ def test_compare_marks_who_cannot_and_evaluate_repeats_the_score(cli, tmp_path):
 
 def pair_batches(pairs, epochs=range(2), share=(0, 1), **settings):
     model = kc.models.CapsNet(pairs.input_shape, 4, TINY)
-    return PairBatches(pairs, Recipe(batch_size=64, shift=0).updated(**settings), 0, epochs, share, model)
+    return PairBatches(pairs, Settings(batch_size=64, shift=0).updated(**settings), 0, epochs, share, model)
 
 
 def test_each_epoch_has_new_pairs_of_the_training_images_and_resumes():
@@ -173,7 +173,7 @@ def test_predict_names_and_saves_both_objects(cli, tmp_path):
 def test_capsnext_learns_to_pull_digits_apart(shared, tmp_path):
     settings = {"data": shared / "data" / "mnist.npz", "shots": 600, "epochs": 1, "width": 0.125, "batch_size": 64}
     model = kc.training.train("capsnext_multimnist", out_dir=tmp_path / "run", verbose=False, **settings).model
-    pairs = read(Recipe().updated(data=settings["data"], protocol="overlap", shots=1)).test
+    pairs = read(Settings().updated(data=settings["data"], protocol="overlap", shots=1)).test
     pictures, (classes, objects) = pairs.inputs(slice(200)), pairs.objects(slice(200))
     drawn = np.stack([model.reconstruct(pictures, each) for each in classes.T], axis=1)
     assert np.mean((drawn - objects) ** 2) < 0.5 * np.mean((drawn[:, ::-1] - objects) ** 2)

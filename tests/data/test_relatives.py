@@ -10,12 +10,13 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 
 import keras_capsules as kc
-from keras_capsules.data.splits import pairs, ties
+from keras_capsules.data.splits import pairs
+from keras_capsules.data.splits.groups import grouped
 from keras_capsules.data.splits.holdout import Rules, make_splits
 
 
 def units_of(source, **options):
-    return ties.tied(kc.data.load(source, **options).splits)["train"].units
+    return grouped(kc.data.load(source, **options).splits)["train"].units
 
 
 def are_alike(units, truth):
@@ -84,7 +85,7 @@ def files(root, form):
 )
 def test_names_that_relate_files(form, tmp_path):
     original = {name: row // 3 for row, name in enumerate(files(tmp_path, form))}
-    split = ties.tied(kc.data.load(tmp_path).splits)["train"]
+    split = grouped(kc.data.load(tmp_path).splits)["train"]
     names = [name.replace("\\", "/").removeprefix(f"{tmp_path.as_posix()}/")[2:] for name in split.names()]
     assert are_alike(split.units, [original[name] for name in names])
     assert len(set(units_of(tmp_path, group_column="none"))) == 48

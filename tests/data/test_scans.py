@@ -10,7 +10,7 @@ from pictures import MARKS, on_paper, scanned
 from PIL import Image, ImageDraw, ImageFont
 
 import keras_capsules as kc
-from keras_capsules.models.pretrained import resolve
+from keras_capsules.models.zoo import resolve
 from keras_capsules.preprocessing import continuity, strokes
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import Preprocessing

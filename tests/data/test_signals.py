@@ -1,4 +1,4 @@
-"""Signals in tables, `.ts` files and arrays, and the rule that tells them from pictures."""
+"""Signals in tables, `.ts` files and arrays, and the rule that tells them from images."""
 
 import warnings
 
@@ -13,7 +13,7 @@ import keras_capsules as kc
 from keras_capsules._cli import data_command
 from keras_capsules.data import load, loading
 from keras_capsules.data.splits.holdout import Rules, make_splits
-from keras_capsules.data.thumbnails import thumbnails
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.spec import Preprocessing
 
 Y = np.arange(18) % 3
@@ -145,7 +145,7 @@ def test_a_new_model_takes_the_longest_recording_of_any_split(tmp_path):
     write_ts(tmp_path / "a_TRAIN.ts", waves(30)), write_ts(tmp_path / "a_TEST.ts", waves(40))
     with loading.opened("training", tmp_path) as source:
         overview, data = source.overview(), source.decoded(None)
-    assert (overview.kind, overview.input_shape, data.input_shape) == ("signal", (40, 1), (40, 1))
+    assert (overview.kind.name, overview.input_shape, data.input_shape) == ("signal", (40, 1), (40, 1))
     assert np.isnan(data.train.inputs()[:, 30:]).all()
 
 
@@ -277,7 +277,7 @@ def test_predict_has_a_row_for_each_recording(model, tmp_path):
 
 def test_signals_are_drawn_as_lines(tmp_path):
     rising = np.r_[np.linspace(0, 1, 50), [np.nan] * 50].reshape(1, -1, 1)
-    is_ink = thumbnails(rising, (0, 1))[0].min(axis=2) < 200
+    is_ink = KINDS["signal"].thumbnails(rising, (0, 1))[0].min(axis=2) < 200
     assert is_ink[-8:, :4].any() and is_ink[:8, 58:66].any() and not is_ink[:, 68:].any()
     data_command.show(str(write_ts(tmp_path / "t.ts", ragged(2))), {}, False, str(tmp_path / "sheet.png"))
     assert np.ptp(np.asarray(Image.open(tmp_path / "sheet.png")), axis=2).max() > 100

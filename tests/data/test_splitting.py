@@ -14,7 +14,7 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data import fingerprints
-from keras_capsules.data.splits import ties
+from keras_capsules.data.splits.groups import grouped
 from keras_capsules.data.splits.holdout import NothingToTrainOn, Rules, make_splits
 from keras_capsules.seen import SeenInputs
 
@@ -66,14 +66,16 @@ def test_a_digest_is_of_the_values_in_any_orientation_and_type(seed, turns, mirr
     pixels = np.random.default_rng(seed).integers(0, 256, (1, *shape), "uint8")
     copy, other = np.rot90(pixels[:, ::-1] if mirrored else pixels, turns, (1, 2)), pixels.copy()
     other[0, 1, 2, 0] ^= 1
-    first, same, different = (fingerprints.of_arrays(x)["digest"][0] for x in (pixels, copy.astype("float32"), other))
+    first, same, different = (
+        fingerprints.fingerprint_arrays(x)["digest"][0] for x in (pixels, copy.astype("float32"), other)
+    )
     assert first == same != different
 
 
 def test_digests_are_pinned_and_do_not_depend_on_the_model(tmp_path):
     """Stored models hold them, so they can never change."""
     ramp = np.arange(12, dtype="uint8").reshape(1, 3, 4, 1)
-    assert {fingerprints.of_arrays(x)["digest"][0] for x in (ramp, ramp.repeat(3, 3))} == {0x8003AD46CA0F07DF}
+    assert {fingerprints.fingerprint_arrays(x)["digest"][0] for x in (ramp, ramp.repeat(3, 3))} == {0x8003AD46CA0F07DF}
     for name in "ab":
         (tmp_path / name).mkdir()
         photo(ord(name), (1200, 1600)).save(tmp_path / name / "large.jpg")
@@ -85,7 +87,7 @@ def test_pictures_that_are_merely_alike_are_no_copies():
     x, y = patterns(60, 3, (96, 96, 1))
     sample = kc.data.load("sample")
     for splits, most in (({"train": kc.data.Split(x, y)}, 0), (sample.splits, 0.005)):
-        units = np.concatenate([split.units for split in ties.tied(splits).values()])
+        units = np.concatenate([split.units for split in grouped(splits).values()])
         assert 1 - len(set(units)) / len(units) <= most
 
 
@@ -226,4 +228,4 @@ def test_what_a_start_has_trained_on_is_not_scored():
     assert len(again.validation) + len(again.test) == 30 and min(len(again.validation), len(again.test)) >= 14
     assert not np.isin([*again.validation.digests, *again.test.digests], first.train.digests).any()
     with pytest.warns(UserWarning, match="No input can be spared"):
-        assert len(make_splits(source, Rules(), SeenInputs.of(train=source.train.digests)).validation) == 10
+        assert len(make_splits(source, Rules(), SeenInputs.from_digests(train=source.train.digests)).validation) == 10

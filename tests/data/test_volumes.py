@@ -13,7 +13,7 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data import load, loading
-from keras_capsules.data.thumbnails import thumbnails
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.spec import Preprocessing
 
 VOLUME = np.random.default_rng(0).integers(0, 4096, (5, 8, 10)).astype("uint16")
@@ -141,7 +141,7 @@ def test_every_format_and_orientation_gives_the_same_volume(tmp_path):
         tifffile.imwrite(folder / "pages.tif", plane, append=True)
     inputs = values_of(tmp_path, (5, 8, 10, 1))
     np.testing.assert_allclose(inputs[..., 0], [VOLUME] * 7, atol=0.01)
-    assert np.abs(thumbnails(inputs, (0, 4095))[0, ..., 0] - VOLUME[2] * (255 / 4095)).max() < 0.51
+    assert np.abs(KINDS["volume"].thumbnails(inputs, (0, 4095))[0, ..., 0] - VOLUME[2] * (255 / 4095)).max() < 0.51
 
 
 def test_predict_takes_volumes_as_files_folders_and_arrays(tmp_path):

@@ -16,7 +16,7 @@ import keras_capsules as kc
 from keras_capsules.evaluation import trust
 from keras_capsules.inference import answers, calibration
 from keras_capsules.models.copying import copy_model
-from keras_capsules.models.pretrained import resolve
+from keras_capsules.models.zoo import resolve
 
 NAMES = ["a", "b", "c"]
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 20, 20, 1), "uint8")

@@ -83,8 +83,8 @@ def p_values(sizes, shared, repeats, seeds=1, folds=1, luck=0.0, lead=0.0):
     def runs(margins):
         margins = margins + 0.6 * noise(random, groups, shared)
         for _ in range(seeds):
-            of_run = 0.5 * noise(random, groups, shared) + luck * random.normal(size=folds)[groups % folds]
-            yield np.stack([margins + of_run, np.zeros(len(groups))], axis=1)
+            run_folder = 0.5 * noise(random, groups, shared) + luck * random.normal(size=folds)[groups % folds]
+            yield np.stack([margins + run_folder, np.zeros(len(groups))], axis=1)
 
     ease = (1.2 + noise(random, groups, shared) for _ in range(repeats))
     return np.array([scorer.against(list(runs(margins + lead)), list(runs(margins)))[2] for margins in ease])

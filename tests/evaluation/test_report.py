@@ -35,7 +35,7 @@ def test_the_page_stands_alone_and_shows_names_as_typed(cli, tmp_path):
 
 
 def test_the_page_leaves_out_what_a_model_lacks(tmp_path):
-    from keras_capsules.models.cnn import CNN
+    from keras_capsules.models.architectures.cnn import CNN
 
     path = kc.write_report(CNN((8, 8, 1), 199, width=0.02), patterns(199, 199, (8, 8, 1)), tmp_path)
     expected = [

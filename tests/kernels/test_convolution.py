@@ -49,7 +49,7 @@ ON_AVX2 = """
 import keras, numpy as np
 import keras_capsules as kc
 from keras_capsules._kernels import convolution
-from keras_capsules.training import fast_layers
+from keras_capsules._kernels import fast_layers
 
 images, x = keras.Input((2, 2, 8)), np.ones((3, 2, 2, 8), "float32")
 capsules = kc.layers.ConvCaps(2, 8, squash="none")(keras.layers.Conv2D(8, 3, padding="same")(images))

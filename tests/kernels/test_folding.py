@@ -7,7 +7,7 @@ from helpers import numpy
 from keras import layers
 
 import keras_capsules as kc
-from keras_capsules.models.chains import chained_layers
+from keras_capsules._utils.chains import chained_layers
 from keras_capsules.models.copying import copy_model, inference_copy
 
 

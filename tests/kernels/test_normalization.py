@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from keras import layers, ops
 
 import keras_capsules as kc
-from keras_capsules._kernels import extensions, hardware, normalization
-from keras_capsules.training import fast_layers
+from keras_capsules._kernels import extensions, fast_layers, hardware, normalization
 
 pytestmark = [needs_tensorflow, pytest.mark.skipif(not hardware.on_cpu(), reason="concerns CPUs")]
 needs_kernel = pytest.mark.skipif(bool(extensions.why_not("_normalization")), reason="needs the kernel")

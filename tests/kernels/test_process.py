@@ -12,9 +12,9 @@ from helpers import ROOT, needs_tensorflow
 
 from keras_capsules._cli import commands, startup
 from keras_capsules._cli.main import main
-from keras_capsules._kernels import cuda
+from keras_capsules._kernels import allocator, cuda
 from keras_capsules._utils.errors import OutOfMemory
-from keras_capsules.training import allocator, devices
+from keras_capsules.training.loop import devices
 
 
 class Driver:

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from keras import layers, ops
 
 import keras_capsules as kc
-from keras_capsules._kernels import convolution, extensions, hardware, sweeps, winograd
-from keras_capsules.training import fast_layers
+from keras_capsules._kernels import convolution, extensions, fast_layers, hardware, sweeps, winograd
 
 pytestmark = [
     needs_tensorflow,

@@ -8,8 +8,8 @@ from keras import layers
 
 import keras_capsules as kc
 from keras_capsules._utils.nesting import walk
-from keras_capsules.models import backbones
-from keras_capsules.models.backbones import named_backbone
+from keras_capsules.models.backbones import loading
+from keras_capsules.models.backbones.loading import named_backbone
 from keras_capsules.models.copying import copy_model, with_precision
 
 
@@ -61,9 +61,9 @@ def test_a_pooled_backbone_is_refused():
 )
 def test_a_named_backbone_gets_its_own_scaling(family, channels, monkeypatch):
     identity = keras.Sequential([keras.Input((8, 8, 3)), layers.Identity()])
-    monkeypatch.setattr(backbones, "_application", lambda *_: (identity, family.preprocess_input))
+    monkeypatch.setattr(loading, "_application", lambda *_: (identity, family.preprocess_input))
     x, _ = patterns(2, 2, (8, 8, channels))
-    got = backbones.named_backbone("any", (8, 8, channels), (-1, 1))(x / 127.5 - 1)
+    got = loading.named_backbone("any", (8, 8, channels), (-1, 1))(x / 127.5 - 1)
     np.testing.assert_allclose(numpy(got), family.preprocess_input(np.broadcast_to(x, (2, 8, 8, 3)) * 1.0), atol=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Pretrained bodies give what their own libraries give.
+"""Pretrained backbones give what their own libraries give.
 
 `bodies/` has small models with random weights, as `transformers` 5.27 and `timm` 1.0 saved them. `outputs.npz` has
 those libraries' outputs for them, and every 16th channel of their outputs for the real models.
@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from helpers import ROOT, numpy
 
-from keras_capsules.models import hub
-from keras_capsules.models.backbones import named_backbone
+from keras_capsules.models.backbones import hub
+from keras_capsules.models.backbones.loading import named_backbone
 
 BODIES = ROOT / "tests" / "models" / "bodies"
 REAL = ["facebook/dinov2-small", "hf://timm/resnet18.a1_in1k"]

@@ -13,11 +13,11 @@ from scipy import special
 import keras_capsules as kc
 from keras_capsules.routing import table
 from keras_capsules.training.building import build
-from keras_capsules.training.objective import loss_for
-from keras_capsules.training.plan import resolve
+from keras_capsules.training.config.plan import resolve
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop.objective import loss_for
 from keras_capsules.training.reading import read
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import Recipe
 
 M = kc.models
 SHAPE = (14, 14, 1)
@@ -41,7 +41,7 @@ def test_special_class_capsules_take_a_new_class_with_a_users_routing(architectu
     ],
 )
 def test_settings_default_to_the_papers_choices(settings, routing, loss):
-    data = read(recipe := Recipe().updated(data=(X, Y), width=TINY, decoder=False, **settings))
+    data = read(recipe := Settings().updated(data=(X, Y), width=TINY, decoder=False, **settings))
     plan = resolve(recipe, data)
     assert (table.name_of(build(plan, data.source).layers[-2].routing), plan.loss) == (routing, loss)
 
@@ -94,7 +94,7 @@ def test_rot_capsnet_reads_omniglot_at_any_angle(shared):
 def test_the_hard_phase_takes_its_margin_off_the_true_class(smoothing):
     random = np.random.default_rng(0)
     lengths, labels = random.random((20, 5), "float32"), random.integers(0, 5, 20)
-    present, plan = np.eye(5)[labels], Recipe(loss="cross_entropy", label_smoothing=smoothing, hard_margin=0.3)
+    present, plan = np.eye(5)[labels], Settings(loss="cross_entropy", label_smoothing=smoothing, hard_margin=0.3)
     spec = kc.spec_of(M.CNN(SHAPE, 5, 0.02))
     for phase, margin in (("soft", 0), ("hard", 0.3)):
         logarithms = special.log_softmax(16 * (lengths - margin * present), axis=1)
@@ -105,10 +105,10 @@ def test_the_hard_phase_takes_its_margin_off_the_true_class(smoothing):
 
 
 def test_recipes_keep_what_they_trained_with(tmp_path):
-    data = read(Recipe(data=patterns(12, 3, (40, 40, 1))))
+    data = read(Settings(data=patterns(12, 3, (40, 40, 1))))
 
     def choices(recipe, **settings):
-        plan = resolve(Recipe().updated(**read_settings(recipe) | settings), data)
+        plan = resolve(Settings().updated(**read_settings(recipe) | settings), data)
         return plan.loss, plan.muon, plan.hard_margin, plan.centre_capsules
 
     assert choices(None, model="feature_capsnet") == ("cross_entropy", True, 0.2, True)

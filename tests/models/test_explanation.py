@@ -12,7 +12,7 @@ import keras_capsules as kc
 from keras_capsules.evaluation import metrics, trust
 from keras_capsules.models.explanation import NoPositions
 from keras_capsules.training import fitting
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.config.settings import Settings
 
 
 @pytest.mark.parametrize("routing", ["dynamic", "uniform", "attention"])
@@ -67,7 +67,7 @@ def test_a_gap_counts_the_inputs_of_a_group_as_one(recwarn):
         for split, count, wrong in (("val", 50, 0), ("test", 100, 25)):
             rows = np.arange(count)
             scored[split] = metrics.summary(0 * rows, np.eye(2)[1 * (rows < wrong)], None, None, rows // size)
-        fitting._results(state, scored, Recipe())
+        fitting._results(state, scored, Settings())
         assert any("differ in kind" in str(warning.message) for warning in recwarn) == (size == 1)
 
 

@@ -19,7 +19,7 @@ from helpers import (
 from own_objects import Tempered, soft
 
 import keras_capsules as kc
-from keras_capsules.models import table
+from keras_capsules.models.architectures import table
 
 M = kc.models
 every_architecture = pytest.mark.parametrize("name", BUILDERS)

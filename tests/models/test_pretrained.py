@@ -12,7 +12,7 @@ from pictures import encoded, on_paper
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.models import pretrained
+from keras_capsules.models import zoo
 
 TOOL = runpy.run_path(str(ROOT / "tools" / "add_to_zoo.py"))
 every_model = pytest.mark.parametrize("name", kc.list_pretrained())
@@ -20,7 +20,7 @@ every_model = pytest.mark.parametrize("name", kc.list_pretrained())
 
 @every_model
 def test_outputs_are_pinned_and_the_manifest_is_true(name):
-    model, entry, path = kc.load_pretrained(name), pretrained.manifest()[name], pretrained.FOLDER / f"{name}.keras"
+    model, entry, path = kc.load_pretrained(name), zoo.manifest()[name], zoo.FOLDER / f"{name}.keras"
     scores = numpy(model(TOOL["pinned_inputs"](model.input_shape[1:])))[:, :10]
     np.testing.assert_allclose(scores.ravel(), json.loads(TOOL["PINNED"].read_text())[name], atol=1e-4)
     assert entry["parameters"] == model.count_params() <= 3_000_000 and entry["bytes"] == path.stat().st_size
@@ -30,16 +30,16 @@ def test_outputs_are_pinned_and_the_manifest_is_true(name):
 
 
 def test_the_folder_stays_under_70_mb():
-    assert 0 < sum(path.stat().st_size for path in pretrained.FOLDER.glob("*.keras")) < 70e6
+    assert 0 < sum(path.stat().st_size for path in zoo.FOLDER.glob("*.keras")) < 70e6
 
 
 def test_a_mistyped_name_and_a_changed_file(tmp_path, monkeypatch):
     name = "feature_capsnet_small_cmaterdb_bangla"
     with pytest.raises(ValueError, match=f"Did you mean '{name}'"):
         kc.load_pretrained("feature_capsnet_cmaterdb_bangla")
-    shutil.copy(pretrained.FOLDER / "manifest.json", tmp_path)
-    (tmp_path / f"{name}.keras").write_bytes((pretrained.FOLDER / f"{name}.keras").read_bytes() + b"\0")
-    monkeypatch.setattr(pretrained, "FOLDER", tmp_path)
+    shutil.copy(zoo.FOLDER / "manifest.json", tmp_path)
+    (tmp_path / f"{name}.keras").write_bytes((zoo.FOLDER / f"{name}.keras").read_bytes() + b"\0")
+    monkeypatch.setattr(zoo, "FOLDER", tmp_path)
     with pytest.raises(ValueError, match="SHA-256"):
         kc.load_pretrained(name)
 
@@ -96,7 +96,7 @@ def test_the_raw_basic_characters(name, shared):
 @every_model
 def test_the_manifests_accuracy(name, shared):
     source = re.split("(?:net|next)_(?:small_|medium_|multi)?|small_", name)[1].replace("_", "-")
-    data, entry = shared / "data" / f"{source}.npz", pretrained.manifest()[name]
+    data, entry = shared / "data" / f"{source}.npz", zoo.manifest()[name]
     if not data.exists():
         pytest.skip(f"needs {data.name}")
     recipe = {"protocol": "none", "keep_copies": False} | entry["recipe"]  # older recipes may lack these

@@ -7,7 +7,7 @@ from helpers import numpy
 from signal_sets import blobs, bursts
 
 import keras_capsules as kc
-from keras_capsules.inference import answers, pictures
+from keras_capsules.inference import answers, overlays
 from keras_capsules.layers.kernel_bank import FEATURES, GROUP_SIZE, GROUPS, TAPS
 from keras_capsules.models import anatomy
 
@@ -34,7 +34,7 @@ def test_auto_learns_signals_and_shows_where_it_looked(run):
     assert not shares[np.isnan(x[..., 0])].any()
     offsets = (shares.argmax(axis=1) - starts)[y == 1]
     assert np.mean((offsets >= 0) & (offsets < 6)) > 0.8
-    assert pictures.overlay(x[1], shares[1]).shape == (240, 700, 3)
+    assert overlays.overlay(x[1], shares[1]).shape == (240, 700, 3)
 
 
 def test_a_steps_shares_are_those_of_the_banks_features(rocket):
@@ -112,7 +112,7 @@ def test_a_volume_is_explained_and_drawn_in_its_own_shape():
     shares = model.explain(x)
     assert shares.shape == x.shape[:-1] and model.reconstruct(x).shape == x.shape
     np.testing.assert_allclose(shares.sum(axis=(1, 2, 3)), numpy(model(x)).max(axis=1), atol=1e-4)
-    assert pictures.overlay(x[0], shares[0]).shape == (480, 224, 3)
+    assert overlays.overlay(x[0], shares[0]).shape == (480, 224, 3)
 
 
 def test_a_model_says_which_shapes_it_takes():

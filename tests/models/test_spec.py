@@ -33,7 +33,7 @@ def described(seen=None, **changes):
         calibration=CALIBRATION,
         architecture="capsnet",
     )
-    seen = seen or SeenInputs.of(train=[1, 2**64 - 1], validation=[3], test=[4])
+    seen = seen or SeenInputs.from_digests(train=[1, 2**64 - 1], validation=[3], test=[4])
     model.spec = model.spec.replace(seen=seen, **changes)
     return model
 
@@ -83,8 +83,8 @@ def test_new_classes_keep_all_but_the_classes_and_the_calibration(classes):
 
 
 def test_an_ensemble_has_its_members_spec_and_all_that_they_have_seen(tmp_path):
-    members = [described(), described(SeenInputs.of(train=[4], test=[1, 5]))]
-    seen = SeenInputs.of(train=[1, 4, 2**64 - 1], validation=[3], test=[5])
+    members = [described(), described(SeenInputs.from_digests(train=[4], test=[1, 5]))]
+    seen = SeenInputs.from_digests(train=[1, 4, 2**64 - 1], validation=[3], test=[5])
     expected = members[0].spec.replace(architecture=None, calibration=None, seen=seen)
     ensemble = M.Ensemble(members)
     assert kc.spec_of(ensemble) == kc.spec_of(reloaded(ensemble, tmp_path)) == expected
@@ -166,6 +166,9 @@ def test_a_model_without_one_input_and_one_output_is_refused(fault):
 
 def test_each_digest_is_in_the_first_split_that_has_it():
     train, validation, test = np.random.default_rng(0).integers(0, 60, (3, 25), dtype="uint64")
-    seen, digests = SeenInputs.of(train=train, validation=validation, test=test), np.arange(60, dtype="uint64")
+    seen, digests = (
+        SeenInputs.from_digests(train=train, validation=validation, test=test),
+        np.arange(60, dtype="uint64"),
+    )
     members = [set(digests[seen.contains(split, digests)]) for split in ("train", "validation", "test")]
     assert members == [set(train), set(validation) - set(train), set(test) - set(validation) - set(train)]

@@ -60,4 +60,4 @@ def test_a_new_step_is_one_row_and_is_saved_with_its_options(monkeypatch, tmp_pa
 @pytest.mark.parametrize(("settings", "hint"), [({"steps": ["autocontrats"]}, "autocontrast"), ({"fit": "pda"}, "pad")])
 def test_a_misspelt_setting_is_refused(settings, hint):
     with pytest.raises(ValueError, match=f"Did you mean '{hint}'"):
-        Preprocessor.of(small_model(preparation=settings))
+        Preprocessor.for_model(small_model(preparation=settings))

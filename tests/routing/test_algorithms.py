@@ -60,7 +60,7 @@ def test_em_equals_its_authors_code(ref):
 
 
 def votes_of(level, outputs, dim):
-    return R.Votes([level], R.VotesShape.of(None, outputs, dim, level.types, 4))
+    return R.Votes([level], R.VotesShape.from_sizes(None, outputs, dim, level.types, 4))
 
 
 KINDS = {  # the level, the plain votes, the shapes of capsules and kernel, and the numbers of inputs and outputs

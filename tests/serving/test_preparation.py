@@ -1,4 +1,4 @@
-"""The graph in the exports preprocesses a picture as the code for files does."""
+"""The graph in the exports preprocesses an image as the code for files does."""
 
 import io
 

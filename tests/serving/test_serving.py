@@ -85,7 +85,7 @@ def served(tmp_path_factory, request):
             continue
         assert kc.serving.export(model, folder) == folder / "1"
         pixels, _ = patterns(8 if kind == "deepcaps_h5" else 64, 3, model.input_shape[1:])
-        inputs = Preprocessor.of(model).scale(pixels)
+        inputs = Preprocessor.for_model(model).scale(pixels)
         files = [encoded(Image.fromarray(image.squeeze()), "PNG") for image in pixels]
         for count in (1, len(pixels)):
             write_request(folder / f"pixels-{count}", "serving_default", "images", inputs[:count])
@@ -198,7 +198,7 @@ def test_the_graph_is_the_same_on_every_machine_unless_a_cpu_is_asked_for(tmp_pa
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 def test_an_export_holds_no_digest_of_an_input(format, tmp_path):
     model, digests = small_model(shape=(20, 20, 2)), np.random.default_rng(0).integers(0, 2**63, 3, "uint64")
-    model.spec = model.spec.replace(seen=SeenInputs.of(train=digests))
+    model.spec = model.spec.replace(seen=SeenInputs.from_digests(train=digests))
     kc.serving.export(model, tmp_path, format)
     content = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     stored = model.spec.seen.train

@@ -1,34 +1,26 @@
-"""`--model auto`, and a frozen body whose features are computed once. A small body stands in the hub's cache."""
+"""`--model auto`, and a frozen backbone whose features are computed once."""
 
 import shutil
 import tomllib
 
-import huggingface_hub.constants
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, class_folders, needs_tensorflow, numpy, save_picture
+from helpers import REVISION, SMALL_BACKBONE, class_folders, needs_tensorflow, numpy, photos, save_picture
 from PIL import Image, ImageDraw
 
 import keras_capsules as kc
 from keras_capsules.data import loading
 from keras_capsules.inference import calibration
-from keras_capsules.models import hub
-from keras_capsules.models.backbones import named_backbone
-from keras_capsules.models.capsule_head import MapNormalization, capsule_head
-from keras_capsules.models.pretrained import resolve
-from keras_capsules.training import auto, features
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import layered
-
-SMALL_BODY, REVISION = ROOT / "tests" / "models" / "bodies" / "dinov2", "a" * 40
-
-
-def photos(count, size=(60, 80), seed=0):
-    """Smooth colours; those of class 1 are redder."""
-    random, y = np.random.default_rng(seed), np.arange(count) % 2
-    coarse = random.integers(0, 150, (count, 3, 4, 3)) + y[:, None, None, None] * np.array([100, 0, 0])
-    return np.stack([Image.fromarray(x.astype("uint8")).resize(size[::-1]) for x in coarse]), y
+from keras_capsules.models.backbones import hub
+from keras_capsules.models.backbones.backbone import Backbone
+from keras_capsules.models.backbones.loading import named_backbone
+from keras_capsules.models.head import MapNormalization, capsule_head
+from keras_capsules.models.zoo import resolve
+from keras_capsules.training.config import auto
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import layered
+from keras_capsules.training.loop import features
 
 
 def drawings(count):
@@ -44,21 +36,6 @@ def scans(count):
     return (photos(count, (96, 96))[0][..., 1] + 60) * oval.astype("uint8"), np.arange(count) % 2
 
 
-@pytest.fixture
-def offline(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    return tmp_path / "hub"
-
-
-@pytest.fixture
-def cached(offline, monkeypatch):
-    repository = offline / "models--facebook--dinov2-small"
-    shutil.copytree(SMALL_BODY, repository / "snapshots" / REVISION)
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(REVISION)
-
-
 def chosen(data, **given):
     with loading.opened("training", data) as found:
         return auto.choose(layered(given), given, found.overview, None).settings
@@ -67,7 +44,7 @@ def chosen(data, **given):
 @pytest.mark.parametrize(
     ("data", "given", "expected"),
     [
-        (photos(8, (400, 300)), {}, {"model": "capsule_head", "image_size": (252, 196), "backbone_revision": REVISION}),
+        (photos(8, (400, 300)), {}, {"model": "capsule_head", "image_size": (252, 196)}),
         (photos(8, (64, 64)), {}, {"model": "capsule_head", "image_size": (64, 64), "resize_to": (224, 224)}),
         (scans(8), {}, {"model": "capsule_head"}),
         (photos(8), {"routing": "uniform"}, {"model": "capsule_head"}),
@@ -89,14 +66,16 @@ def test_the_rule(data, given, expected, cached):
 def test_a_packaged_model_is_never_picked_for_data_that_it_has_seen(monkeypatch):
     x, y = photos(8, (32, 32))
     model = kc.load_pretrained(auto.PACKAGED)
-    model.spec = model.spec.replace(seen=kc.SeenInputs.of(test=kc.data.Split(x, y).digests[:1]))
+    model.spec = model.spec.replace(seen=kc.SeenInputs.from_digests(test=kc.data.Split(x, y).digests[:1]))
     monkeypatch.setattr(auto, "load_pretrained", lambda name: model)
     assert chosen((x, y))["model"] == "capsnext"
 
 
-def test_without_a_network_a_packaged_model_is_fine_tuned(offline):
-    with pytest.warns(UserWarning, match="could not be downloaded.*expect far less"):
-        assert chosen(photos(8))["from_model"] == auto.PACKAGED
+def test_without_a_network_no_weaker_model_is_trained_and_data_shows_the_size(offline, cli, tmp_path):
+    np.savez(tmp_path / "set.npz", **dict(zip("xy", photos(8, (300, 300)))))
+    assert "images of 224x224x3" in cli("data", tmp_path / "set.npz")[1]
+    with pytest.raises(hub.Unreachable, match="could not be downloaded.*--backbone.*--model capsnext"):
+        kc.training.train(data=photos(8))
     with pytest.raises(hub.Unreachable, match="takes a folder"):
         kc.training.train(data=photos(8), backbone="timm/resnet18.a1_in1k")
 
@@ -132,7 +111,7 @@ def test_the_plain_command_runs_the_body_once_and_gives_an_ordinary_model(cached
 def test_cached_features_train_as_the_whole_model_does_and_augmentation_still_takes_effect(tmp_path, monkeypatch):
     settings = {
         "data": photos(12, (16, 16)),
-        "backbone": str(SMALL_BODY),
+        "backbone": str(SMALL_BACKBONE),
         "image_size": 16,
         "epochs": 2,
         "freeze": True,
@@ -141,7 +120,7 @@ def test_cached_features_train_as_the_whole_model_does_and_augmentation_still_ta
     cached = kc.training.train(out_dir=tmp_path / "cached", **settings)
     kc.training.train(out_dir=tmp_path / "flipped", flip="both", **settings)
     assert [(tmp_path / name / features.FOLDER).exists() for name in ("cached", "flipped")] == [True, False]
-    monkeypatch.setattr(features, "can_be_cached", lambda *_: False)
+    monkeypatch.setattr(features, "frozen_backbone", lambda model: None)
     x = settings["data"][0].astype("float32")
     np.testing.assert_allclose(
         numpy(resolve(cached.out_dir)(x)), numpy(kc.training.train(**settings).model(x)), atol=1e-3
@@ -150,7 +129,7 @@ def test_cached_features_train_as_the_whole_model_does_and_augmentation_still_ta
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_body_cut_before_its_upper_blocks_gives_the_same_map(count):
-    whole, cut = (named_backbone(str(SMALL_BODY), (8, 12, 3), (0, 255), train_blocks=n) for n in (None, count))
+    whole, cut = (named_backbone(str(SMALL_BACKBONE), (8, 12, 3), (0, 255), train_blocks=n) for n in (None, count))
     x = photos(2, (8, 12))[0].astype("float32")
     np.testing.assert_allclose(numpy(cut(x)), numpy(whole(x)), atol=1e-5)
     assert len(cut.trainable_weights) == 8 * count
@@ -158,9 +137,12 @@ def test_a_body_cut_before_its_upper_blocks_gives_the_same_map(count):
 
 def test_the_upper_blocks_train_from_cached_tokens(tmp_path):
     x, y = photos(12, (8, 8))
-    settings = {"data": (x, y), "backbone": str(SMALL_BODY), "image_size": 8, "routings": 1, "verbose": False}
+    settings = {"data": (x, y), "backbone": str(SMALL_BACKBONE), "image_size": 8, "routings": 1, "verbose": False}
     run = kc.training.train(out_dir=tmp_path, train_blocks=1, epochs=3, validation_fraction=0, **settings)
-    before, after = named_backbone(str(SMALL_BODY), (8, 8, 3), (0, 255), train_blocks=1), resolve(tmp_path).layers[1]
+    before, after = (
+        named_backbone(str(SMALL_BACKBONE), (8, 8, 3), (0, 255), train_blocks=1),
+        resolve(tmp_path).layers[1],
+    )
     changed = [not np.array_equal(a, b) for a, b in zip(before.get_weights(), after.get_weights(), strict=True)]
     assert changed == [weight.trainable for weight in before.weights] and (tmp_path / features.FOLDER).exists()
     np.testing.assert_allclose(numpy(resolve(tmp_path)(x.astype("f"))), numpy(run.model(x.astype("f"))), atol=1e-5)
@@ -189,12 +171,14 @@ def test_the_head_weighs_the_part_that_tells_the_classes_apart_and_knows_what_is
 
 def test_the_cache_computes_only_what_it_lacks_and_survives_a_cut(tmp_path, monkeypatch):
     inputs = keras.Input((2, 2, 3))
-    body, (x, y), seen = keras.Model(inputs, keras.layers.Rescaling(2)(inputs)), photos(20, (2, 2)), []
+    body, (x, y), seen = Backbone(keras.Model(inputs, keras.layers.Rescaling(2)(inputs))), photos(20, (2, 2)), []
     monkeypatch.setattr(features.scoring, "scores_of", lambda _, batches: (seen.extend(batches), 2 * batches[0])[1])
-    features.of(body, kc.data.Split(x[:13], y[:13]), tmp_path)
+    features.cached_features(body, kc.data.Split(x[:13], y[:13]), tmp_path)
     [path] = (tmp_path / features.FOLDER).glob("*.features")
     path.write_bytes(path.read_bytes()[:-5])
-    np.testing.assert_array_equal(features.of(body, kc.data.Split(x[::-1], y), tmp_path).inputs(), 2.0 * x[::-1])
+    np.testing.assert_array_equal(
+        features.cached_features(body, kc.data.Split(x[::-1], y), tmp_path).inputs(), 2.0 * x[::-1]
+    )
     assert len(seen) == 2 + 1
 
 
@@ -202,7 +186,7 @@ def test_the_cache_computes_only_what_it_lacks_and_survives_a_cut(tmp_path, monk
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 def test_it_exports(format, tmp_path):
     """An export is compared with its model before it appears."""
-    body = named_backbone(str(SMALL_BODY), (16, 16, 3), (0, 255), resize_to=(40, 36), largest_grid=4)
+    body = named_backbone(str(SMALL_BACKBONE), (16, 16, 3), (0, 255), resize_to=(40, 36), largest_grid=4)
     model, (x, y) = capsule_head(body, 3), photos(20, (16, 16))
     features.adapt(model, kc.data.Split(x, y))
     kernel = model.get_layer("class_capsules").kernels[0]
@@ -215,11 +199,11 @@ def test_it_exports(format, tmp_path):
 def test_a_recipe_in_format_1_keeps_its_model(tmp_path):
     (tmp_path / "old.toml").write_text('format = 1\nbackbone = "hf://timm/resnet18.a1_in1k"\n[versions]\n')
     settings = read_settings(tmp_path / "old.toml")
-    assert (settings["model"], settings["backbone_revision"]) == ("dl_capsnet", "keras-hub")
+    assert (settings["model"], settings["backbone"]) == ("dl_capsnet", "hf://timm/resnet18.a1_in1k")
 
 
 def test_a_teacher_of_another_size_labels_each_input_once():
-    """It calls every picture class 1, and the student follows although few have that label."""
+    """It calls every image class 1, and the student follows although few have that label."""
     teacher, (x, _) = kc.models.CNN((12, 12, 3), 2, width=0.02), photos(24, (8, 8))
     teacher.layers[-1].bias.assign([0.0, 20.0])
     options = {"model": "cnn", "width": 0.02, "epochs": 12, "learning_rate": 0.03, "validation_fraction": 0}

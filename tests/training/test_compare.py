@@ -1,4 +1,4 @@
-"""`compare`: folds, baselines, pretrained starts, and what it writes. A small body stands in the hub's cache."""
+"""`compare`: folds, baselines, pretrained starts, and what it writes. A small backbone stands in the hub's cache."""
 
 import collections
 import csv
@@ -9,13 +9,15 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, class_folders, patterns, save_picture, small_model
+from helpers import ROOT, class_folders, patterns, photos, save_picture, small_model
 from PIL import Image
-from test_auto import cached, offline, photos  # noqa: F401 - fixtures
 
 import keras_capsules as kc
+from keras_capsules.comparison import figures
 from keras_capsules.data.splits.folds import folds_of
-from keras_capsules.training import auto, comparison_figures, ensembles, features
+from keras_capsules.training import ensembles
+from keras_capsules.training.config import auto
+from keras_capsules.training.loop import features
 
 NAMES = ["@a|b", "c_$1$ & é"]
 
@@ -69,7 +71,7 @@ def test_what_cannot_be_compared_is_refused(options, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_one_command_gives_the_tables_the_figures_and_the_methods(cached, cli, tmp_path, monkeypatch):  # noqa: F811
+def test_one_command_gives_the_tables_the_figures_and_the_methods(cached, cli, tmp_path, monkeypatch):
     for row, (pixels, label) in enumerate(zip(*photos(48))):
         save_picture(pixels, tmp_path / "photos" / "ab"[label] / f"patient{row // 4}-{row}.png")
     monkeypatch.setattr(auto, "SIDES", {np.inf: 28})
@@ -120,7 +122,7 @@ def test_one_command_gives_the_tables_the_figures_and_the_methods(cached, cli, t
     ):
         assert words in methods
 
-    monkeypatch.setattr(comparison_figures, "save", lambda *_: None)
+    monkeypatch.setattr(figures, "save", lambda *_: None)
     before, computed = {path: path.read_bytes() for path in out.glob("[!.]*.*")}, len(seen)
     status, again, progress = cli("compare", "--models", "auto", "probe", "--out", out)
     assert (status, again, len(seen)) == (0, printed, computed) and "Epoch" not in progress
@@ -128,15 +130,13 @@ def test_one_command_gives_the_tables_the_figures_and_the_methods(cached, cli, t
 
 
 @pytest.mark.slow
-def test_by_default_auto_meets_both_baselines_even_without_a_network(offline, tmp_path):  # noqa: F811
-    with pytest.warns(UserWarning, match="probe works on the raw pixels"):
-        rows = kc.training.compare(data=photos(24), out_dir=tmp_path, folds=2, epochs=1, verbose=False)
+def test_by_default_auto_meets_both_baselines(cached, tmp_path):
+    rows = kc.training.compare(data=photos(24), out_dir=tmp_path, folds=2, epochs=1, verbose=False)
     assert [(row["model"], row["method"]) for row in rows] == [
-        ("auto", f"fine-tuned {auto.PACKAGED}"),
-        ("probe", "logistic regression on raw values"),
+        ("auto", f"capsule_head on {auto.BACKBONE}"),
+        ("probe", f"logistic regression on {auto.BACKBONE}"),
         ("cnn", "cnn"),
     ]
-    assert "probe (raw values)" in (tmp_path / "results.md").read_text()
 
 
 @pytest.mark.parametrize("several", [False, True])
@@ -149,7 +149,11 @@ def test_on_signals_with_gaps_the_probe_takes_the_fixed_kernels_and_says_so(seve
     models = {"a": "probe", "[b]": "probe"}
     rows = kc.training.compare(models, data=tmp_path / "set.npz", reading="signals", out_dir=tmp_path / "out", folds=3)
     assert rows[0]["accuracy_mean"] > 0.9 and rows[0]["inputs"] == 60
-    assert (rows[1]["difference"], rows[1]["p_value"], rows[1]["verdict"]) == (0, 1, "no difference shown from a")
+    assert (rows[1]["difference"], rows[1]["p_value"], rows[1]["verdict"]) == (
+        0,
+        1,
+        "not significantly different from a",
+    )
     assert rows[0]["method"] == "logistic regression on fixed kernels"
     assert "standardized outputs of fixed kernels" in (tmp_path / "out" / "methods.txt").read_text()
     assert ("0|1" in {row["label"] for row in table(tmp_path / "out" / "predictions.csv")}) == several
@@ -177,10 +181,10 @@ def test_a_start_for_all_goes_to_auto_and_an_interrupted_comparison_ends_as_a_wh
 
 
 @pytest.mark.slow
-def test_the_probe_enlarges_loaded_pictures_for_the_body(cached, undrawn, tmp_path, monkeypatch):  # noqa: F811
+def test_the_probe_enlarges_loaded_pictures_for_the_body(cached, undrawn, tmp_path, monkeypatch):
     monkeypatch.setattr(auto, "SIDES", {np.inf: 28})
     [row] = kc.training.compare(["probe"], data=kc.data.load(photos(20, (8, 8))), out_dir=tmp_path, verbose=False)
-    assert (row["method"], row["seeds"], row["accuracy_std"]) == (f"logistic regression on {auto.BODY}", 3, 0)
+    assert (row["method"], row["seeds"], row["accuracy_std"]) == (f"logistic regression on {auto.BACKBONE}", 3, 0)
     assert "8x8x3 enlarged to 28x28" in (tmp_path / "methods.txt").read_text()
 
 
@@ -188,14 +192,14 @@ def test_the_probe_enlarges_loaded_pictures_for_the_body(cached, undrawn, tmp_pa
 def test_a_pretrained_start_reads_the_images_in_its_own_size_and_is_not_scored_on_what_it_has_seen(tmp_path):
     data, start = class_folders(tmp_path / "data", "ab", 10), small_model(shape=(14, 14, 1), decoder=False)
     known = kc.data.load(data).train.take([0, 15])
-    start.spec = start.spec.replace(seen=kc.SeenInputs.of(train=known.digests))
+    start.spec = start.spec.replace(seen=kc.SeenInputs.from_digests(train=known.digests))
     options = {"data": data, "out_dir": tmp_path / "out", "epochs": 1, "seeds": 1, "test_fraction": 0.5}
     [row] = kc.training.compare({"tuned": start}, verbose=False, **options)
     assert row["method"] == "fine-tuned small" and "14x14x1" in (tmp_path / "out" / "methods.txt").read_text()
     assert {row["input"] for row in table(tmp_path / "out" / "predictions.csv")}.isdisjoint(known.names())
 
 
-def test_a_comparison_of_the_first_release_goes_on(offline, undrawn, tmp_path):  # noqa: F811
+def test_a_comparison_of_the_first_release_goes_on(offline, undrawn, tmp_path):
     root = shutil.copytree(ROOT / "tests" / "stored" / "format-1" / "comparison", tmp_path / "comparison")
     [before], weights = table(root / "results.csv"), (root / "cnn" / "seed-0" / "checkpoints" / "soft.npz").read_bytes()
     with pytest.warns(UserWarning, match="raw pixels"):

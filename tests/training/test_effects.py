@@ -10,11 +10,14 @@ import pytest
 from helpers import TINY, class_folders, numpy, patterns, small_model
 
 import keras_capsules as kc
-from keras_capsules.models.table import ARCHITECTURES
-from keras_capsules.training import effects, feed, hard_train, identity, objective, optimizers
+from keras_capsules.models.architectures.table import ARCHITECTURES
+from keras_capsules.models.fingerprints import graph_fingerprint
+from keras_capsules.training import hard_train
 from keras_capsules.training.building import build
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import ARCHITECTURE_SETTINGS, Recipe
+from keras_capsules.training.config import effects
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import ARCHITECTURE_SETTINGS, Settings
+from keras_capsules.training.loop import feed, objective, optimizers
 
 X, Y = patterns(30, 3)
 QUICK = {"model": "cnn", "width": 0.02, "epochs": 1, "verbose": False}
@@ -27,11 +30,11 @@ OPTIMIZER = {"learning_rate": 0.1, "schedule": "constant", "muon": True, "weight
 # Each of these has a test of its own, here or in the tests of the data.
 ELSEWHERE = {"model", "from_model", "keep_preparation", "backbone", "freeze", "ensemble", "ensemble_softmax", "epochs"}
 ELSEWHERE |= {"batch_size", "loss", "label_smoothing", "teacher", "class_weight", "monitor", "validation_fraction"}
-ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", "train_blocks", "hard_margin", *Recipe().part("data")}
+ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", "train_blocks", "hard_margin", *Settings().part("data")}
 
 
 def test_these_tests_cover_the_table_of_settings():
-    assert {field.name for field in dataclasses.fields(Recipe)} == {*OTHER, *AUGMENTATION, *OPTIMIZER, *ELSEWHERE}
+    assert {field.name for field in dataclasses.fields(Settings)} == {*OTHER, *AUGMENTATION, *OPTIMIZER, *ELSEWHERE}
     assert set(OTHER) == set(ARCHITECTURE_SETTINGS)
 
 
@@ -40,35 +43,43 @@ def test_a_setting_changes_the_model_or_is_named(model, recwarn):
     data = kc.data.load((X, Y))
 
     def graph(plan):
-        return identity.of_graph(build(plan, data))
+        return graph_fingerprint(build(plan, data))
 
-    usual = Recipe(model=model, width=TINY / 2)
+    usual = Settings(model=model, width=TINY / 2)
     before = graph(usual)
     assert graph(usual) == before
     for name, value in OTHER.items():
         plan = usual.updated(**{name: value})
         same = graph(plan) == before
         by_the_builder = any(str(warning.message).startswith(f"{name}={value} has no effect") for warning in recwarn)
-        assert same == (name in effects.of_model(plan) or by_the_builder), name
+        assert same == (name in effects.ignored_by_model(plan) or by_the_builder), name
 
 
 @pytest.mark.parametrize("name", AUGMENTATION)
 def test_an_augmentation_changes_images_or_is_named(name):
-    plain, plan = Recipe(batch_size=30, shift=0), Recipe(batch_size=30, shift=0).updated(**{name: AUGMENTATION[name]})
+    plain, plan = (
+        Settings(batch_size=30, shift=0),
+        Settings(batch_size=30, shift=0).updated(**{name: AUGMENTATION[name]}),
+    )
     before, after = (feed.Batches(kc.data.Split(X, Y), recipe, 0, range(1), (0, 1))[0][0] for recipe in (plain, plan))
     assert (before != after).any(axis=(1, 2, 3)).mean() > 0.5
     for inputs, is_named in ((X[:, 0, :, 0], True), (X[:, 0], name in ("rotation", "shear"))):  # vectors, signals
-        assert (name in effects.of_training(plan, small_model(), kc.data.Split(inputs, Y), False)) == is_named
+        model = keras.Sequential([keras.Input(inputs.shape[1:]), keras.layers.Flatten()])
+        assert (name in effects.ignored_by_training(plan, model, kc.data.Split(inputs, Y), False)) == is_named
 
 
 @pytest.mark.parametrize("name", OPTIMIZER)
 def test_a_setting_changes_the_optimizer_or_is_named(name):
-    model, usual = small_model(), Recipe(learning_rate=0.002, epochs=(2, 0))
+    model, usual = small_model(), Settings(learning_rate=0.002, epochs=(2, 0))
     plan = usual.updated(**{name: OPTIMIZER[name]})
     before, after = (
         optimizers.for_phase(model, recipe, "soft", 2, 5).get_config() | {"name": 0} for recipe in (usual, plan)
     )
-    assert before != after and name in effects.of_optimizer(plan, "sgd") and not effects.of_optimizer(plan, None)
+    assert (
+        before != after
+        and name in effects.ignored_by_optimizer(plan, "sgd")
+        and not effects.ignored_by_optimizer(plan, None)
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +105,7 @@ def test_train_names_what_it_would_ignore(settings, named, tmp_path, monkeypatch
 
 
 def test_default_values_are_always_accepted(tmp_path):
-    defaults = {field.name: field.default for field in dataclasses.fields(Recipe) if field.name != "data"}
+    defaults = {field.name: field.default for field in dataclasses.fields(Settings) if field.name != "data"}
     defaults |= {"width": 0.25, "muon": False}
     start = kc.models.CNN((20, 20, 1), 3, width=0.02)
     with warnings.catch_warnings():
@@ -165,7 +176,7 @@ def test_the_cnn_learns_several_labels():
     run = kc.training.train(data=(both, labels), shift=0, learning_rate=0.01, **QUICK | {"width": 0.05, "epochs": 8})
     assert run.metrics["val_accuracy"] > 0.8 and numpy(run.model(both)).sum(axis=1).max() > 1.5
     with pytest.raises(ValueError, match="several labels"):
-        objective.check_learns_several_labels(kc.models.CNN((20, 20, 1), 3, width=0.02), Recipe(loss="margin"))
+        objective.check_learns_several_labels(kc.models.CNN((20, 20, 1), 3, width=0.02), Settings(loss="margin"))
 
 
 def test_feature_capsules_of_the_first_release_keep_their_reconstruction_weight(tmp_path):

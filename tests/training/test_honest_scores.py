@@ -12,7 +12,7 @@ from helpers import class_folders, patterns, small_model
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.models.pretrained import resolve
+from keras_capsules.models.zoo import resolve
 
 QUICK = {"model": "cnn", "width": 0.02, "epochs": 1, "verbose": False}
 pytestmark = pytest.mark.filterwarnings("ignore:A calibration on")

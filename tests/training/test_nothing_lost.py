@@ -103,7 +103,7 @@ def test_overwrite_keeps_the_old_run_until_the_new_one_is_whole(here):
     after = contents("run")
     assert len(run.history) == 2 and after.keys() == before.keys() and os.stat("run/model.keras").st_mode & 0o77 == 0
     assert list(after.values()).count(b"the user's own") == 2
-    np.testing.assert_array_equal(kc.models.pretrained.resolve("run").get_weights()[-1], run.model.get_weights()[-1])
+    np.testing.assert_array_equal(kc.models.zoo.resolve("run").get_weights()[-1], run.model.get_weights()[-1])
     assert kc.training.train(out_dir="run", verbose=False).metrics == run.metrics
 
 

@@ -10,7 +10,7 @@ from helpers import environment, needs_tensorflow, python, small_model
 
 import keras_capsules as kc
 from keras_capsules._kernels import hardware
-from keras_capsules.training import precision
+from keras_capsules.training.loop import precision
 
 pytestmark = [needs_tensorflow, pytest.mark.skipif(not hardware.on_cpu(), reason="concerns CPUs")]
 

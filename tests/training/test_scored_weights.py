@@ -6,10 +6,11 @@ import pytest
 from helpers import TINY, numpy, patterns, small_model
 
 import keras_capsules as kc
-from keras_capsules.training import averaging, hard_train, optimizers
-from keras_capsules.training.callbacks import Checkpointing
-from keras_capsules.training.checkpoints import Checkpoint
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training import hard_train
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop import averaging, optimizers
+from keras_capsules.training.loop.callbacks import Checkpointing
+from keras_capsules.training.runs.checkpoints import Checkpoint
 
 X, Y = patterns(48, 3)
 pytestmark = pytest.mark.filterwarnings("ignore:The validation or test data is the training data")
@@ -80,7 +81,7 @@ def test_the_monitored_score_picks_the_saved_epoch():
 
 def test_muon_reaches_the_convolutions_in_cells():
     model = kc.models.DeepCaps((4, 4, 1), 3, width=TINY / 2, routings=1, decoder=False)
-    optimizer = optimizers.for_phase(model, Recipe(muon=True, learning_rate=0.01, epochs=(1, 0)), "soft", 1, 1)
+    optimizer = optimizers.for_phase(model, Settings(muon=True, learning_rate=0.01, epochs=(1, 0)), "soft", 1, 1)
     assert len(optimizer.kernels) == 16  # the stem, and four in each cell but for the routed skip
 
 

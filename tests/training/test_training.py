@@ -14,9 +14,9 @@ import keras_capsules as kc
 from keras_capsules.evaluation import metrics
 from keras_capsules.preprocessing import affine
 from keras_capsules.training import hard_train
-from keras_capsules.training.recipe_files import read_settings
-from keras_capsules.training.settings import Recipe
-from keras_capsules.training.transforms import augment
+from keras_capsules.training.config.recipe_files import read_settings
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop.transforms import augment
 
 X, Y = patterns(90, 3)
 
@@ -131,11 +131,11 @@ def test_a_batch_too_large_for_memory_is_announced_first():
 
 
 def test_balanced_weights_and_the_monitored_metric():
-    from keras_capsules.training.feed import Batches
+    from keras_capsules.training.loop.feed import Batches
 
     labels = np.array([0] * 19 + [1])
     split = kc.data.Split(X[:20], labels)
-    _, y, weights = Batches(split, Recipe(batch_size=20, class_weight="balanced"), 0, range(1), (0, 1))[0]
+    _, y, weights = Batches(split, Settings(batch_size=20, class_weight="balanced"), 0, range(1), (0, 1))[0]
     assert y.dtype == np.int32  # JAX warns of int64
     assert weights[y == 0].sum() == pytest.approx(10) and weights[y == 1].sum() == pytest.approx(10)
     run = hard_train(small_model(), X, Y, epochs=3, class_weight="balanced", monitor="loss", verbose=False)
@@ -224,10 +224,10 @@ def test_a_muon_run_resumes_and_its_model_can_be_saved(tmp_path):
 
 
 def test_batches_cover_each_epoch_in_a_new_order():
-    from keras_capsules.training.feed import Batches
+    from keras_capsules.training.loop.feed import Batches
 
     def order(seed, epochs):
-        batches = Batches(kc.data.Split(X, np.arange(90)), Recipe(batch_size=32, seed=seed), 0, epochs, (0, 1))
+        batches = Batches(kc.data.Split(X, np.arange(90)), Settings(batch_size=32, seed=seed), 0, epochs, (0, 1))
         return np.concatenate([batches[i][1] for i in range(len(batches))]).reshape(-1, 96).tolist()
 
     first, second = order(0, range(2))
@@ -256,11 +256,11 @@ def test_flips_only_when_asked_and_erasing():
     x = np.tile(np.arange(20, dtype="float32")[None, None, :, None], (64, 20, 1, 1))
 
     def mirrored(**settings):
-        changed = augment(x, Recipe(**settings), np.random.default_rng(0))
+        changed = augment(x, Settings(**settings), np.random.default_rng(0))
         return (changed[:, 10, 5] > changed[:, 10, 15]).mean()
 
     assert mirrored() == 0 and 0.3 < mirrored(flip="horizontal") < 0.7
-    erased = augment(x, Recipe(shift=0, erasing=1), np.random.default_rng(0)) != x
+    erased = augment(x, Settings(shift=0, erasing=1), np.random.default_rng(0)) != x
     assert erased.any(axis=(1, 2, 3)).all() and erased.mean(axis=(1, 2, 3)).max() <= 0.25
 
 
@@ -287,7 +287,7 @@ def is_full_size(name):
 
 @pytest.mark.parametrize("name", kc.training.list_recipes())
 def test_shipped_recipes_are_valid(name):
-    plan = Recipe().updated(**read_settings(name))
+    plan = Settings().updated(**read_settings(name))
     assert name.startswith(plan.model) and (plan.width == 1) == is_full_size(name) and plan.keep_copies
 
 

@@ -11,9 +11,9 @@ from scipy import special
 from signal_sets import blobs, bursts
 
 import keras_capsules as kc
-from keras_capsules.training import objective, transforms
-from keras_capsules.training.distillation import Teacher
-from keras_capsules.training.settings import Recipe
+from keras_capsules.training.config.settings import Settings
+from keras_capsules.training.loop import objective, transforms
+from keras_capsules.training.loop.distillation import Teacher
 
 
 @given(seeds, st.sampled_from([{"mixup": 1}, {"cutmix": 1}, {"mixup": 0.5, "cutmix": 0.5}]))
@@ -21,7 +21,7 @@ def test_a_mixed_label_is_each_classes_share_of_the_pixels(seed, settings):
     labels = np.random.default_rng(seed).integers(0, 4, 9)
     images = np.broadcast_to(200 * np.eye(4, dtype="uint8")[labels][:, None, None], (9, 7, 11, 4)).copy()
     batch = transforms.Batch(images, labels, labels.astype("float32"), num_classes=4)
-    mixed = transforms.transformed(batch, Recipe(shift=0, **settings), np.random.default_rng(seed))
+    mixed = transforms.transformed(batch, Settings(shift=0, **settings), np.random.default_rng(seed))
     np.testing.assert_allclose(mixed.weights, mixed.labels @ np.arange(4), atol=1e-5)
     np.testing.assert_allclose(mixed.labels, mixed.inputs.mean(axis=(1, 2)) / 200, atol=1e-5)
 
@@ -38,7 +38,7 @@ CHANGES = [
 def test_signals_keep_their_padding_and_volumes_their_shape(settings):
     for x, y, *_ in (bursts(8), blobs(8)):
         batch = transforms.Batch(x.copy(), y, num_classes=2, value_range=(-1000, 1000))
-        changed = transforms.transformed(batch, Recipe(**{"shift": 0} | settings), np.random.default_rng(0)).inputs
+        changed = transforms.transformed(batch, Settings(**{"shift": 0} | settings), np.random.default_rng(0)).inputs
         assert changed.dtype == "float32" and not np.allclose(changed, x, equal_nan=True)
         np.testing.assert_array_equal(np.isnan(changed), np.isnan(x))
 
@@ -48,7 +48,7 @@ def test_a_ramp_is_shifted_by_whole_steps_and_stretched_about_its_middle(seed):
     ramps = np.tile(np.r_[np.arange(41), [np.nan] * 9].astype("float32")[:, None], (8, 1, 1))
     shifted, zoomed = (
         transforms.augment(ramps, recipe, np.random.default_rng(seed))[:, 10:31, 0] - 20
-        for recipe in (Recipe(shift=0.1), Recipe(shift=0, zoom=0.2))
+        for recipe in (Settings(shift=0.1), Settings(shift=0, zoom=0.2))
     )
     assert set((shifted - np.arange(-10, 11)).ravel()) <= set(range(-4, 5)) and (np.diff(shifted) == 1).all()
     np.testing.assert_allclose(zoomed, zoomed[:, -1:] * np.linspace(-1, 1, 21), atol=1e-4)
@@ -57,7 +57,7 @@ def test_a_ramp_is_shifted_by_whole_steps_and_stretched_about_its_middle(seed):
 
 def test_the_slices_of_a_volume_turn_together():
     volumes = blobs(4)[0][:, :1].repeat(5, axis=1)
-    turned = transforms.augment(volumes, Recipe(shift=0, rotation=30), np.random.default_rng(0))
+    turned = transforms.augment(volumes, Settings(shift=0, rotation=30), np.random.default_rng(0))
     assert np.ptp(turned, axis=1).max() == 0 and not np.allclose(turned, volumes)
 
 
@@ -66,7 +66,7 @@ def test_colour_changes_keep_grey_grey_and_stay_in_range(seed, channels):
     random = np.random.default_rng(seed)
     grey = random.uniform(-1, 1, (6, 5, 4, 1)).repeat(channels, 3).astype("float32")
     changed = transforms.recolour(
-        transforms.Batch(grey, np.zeros(6), value_range=(-1, 1)), Recipe(colour=0.5), random
+        transforms.Batch(grey, np.zeros(6), value_range=(-1, 1)), Settings(colour=0.5), random
     ).inputs
     assert np.ptp(changed, axis=3).max() < 1e-5 and np.abs(changed).max() <= 1 and not np.allclose(changed, grey)
 
@@ -84,7 +84,7 @@ def test_cross_entropy_on_lengths(seed, classes):
 
 def test_cross_entropy_scales_lengths_and_not_probabilities():
     models = (small_model(), kc.models.CNN((8, 8, 1), 3, 0.02))
-    losses = (objective.loss_for(model.spec, Recipe(loss="cross_entropy"), "soft", False) for model in models)
+    losses = (objective.loss_for(model.spec, Settings(loss="cross_entropy"), "soft", False) for model in models)
     assert list(map(type, losses)) == [kc.losses.LengthCrossEntropy, kc.losses.ProbabilityCrossEntropy]
 
 

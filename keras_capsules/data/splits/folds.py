@@ -10,17 +10,18 @@ from sklearn.model_selection import StratifiedGroupKFold
 from keras_capsules._utils.log import some
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.dataset import Assignment, Data, Split
-from keras_capsules.data.splits import holdout, ties
+from keras_capsules.data.splits import holdout
+from keras_capsules.data.splits.groups import grouped, strata_of
 
 
 def _units(split: Split) -> np.ndarray:
-    assert split.ties is not None
-    return np.unique(holdout.shuffled(split.ties["unit"]), return_inverse=True)[1]
+    assert split.relations is not None
+    return np.unique(holdout.shuffled(split.relations["unit"]), return_inverse=True)[1]
 
 
 def fold_numbers(split: Split, count: int) -> np.ndarray:
-    """Each input's fold, stratified by class. The split must have its `ties`, and `count` units or more."""
-    strata, numbers = ties.strata(split), np.zeros(len(split), int)
+    """Each input's fold, stratified by class. The split must have its `relations`, and `count` units or more."""
+    strata, numbers = strata_of(split), np.zeros(len(split), int)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # the scores are pooled over the folds
         folds = StratifiedGroupKFold(count).split(strata, strata, _units(split)) if count > 1 else ()
@@ -30,7 +31,7 @@ def fold_numbers(split: Split, count: int) -> np.ndarray:
 
 
 def most_folds(split: Split) -> int:
-    return int(min(_units(split).max() + 1, np.bincount(ties.strata(split)).max()))
+    return int(min(_units(split).max() + 1, np.bincount(strata_of(split)).max()))
 
 
 def _listed(pool: Split, stored: Sequence[Assignment]) -> np.ndarray:
@@ -39,7 +40,7 @@ def _listed(pool: Split, stored: Sequence[Assignment]) -> np.ndarray:
 
 def _pool(source: Data, keep_copies: bool, stored: Sequence[Assignment]) -> Split:
     """The source without its test split, and without the duplicates and known groups of that."""
-    parts = ties.tied(source.splits)
+    parts = grouped(source.splits)
     pool = parts["train"]
     if validation := parts.get("validation"):
         names, more = list(pool.names()), list(validation.names())
@@ -54,7 +55,7 @@ def _pool(source: Data, keep_copies: bool, stored: Sequence[Assignment]) -> Spli
 
 
 def _check(pool: Split, count: int, source: Data) -> None:
-    strata, units = ties.strata(pool), _units(pool)
+    strata, units = strata_of(pool), _units(pool)
     units_of_class = np.bincount(np.unique(np.stack([strata, units]), axis=1)[0], minlength=source.num_classes)
     what = "inputs" if units.max() + 1 == len(pool) else "groups"
     if (most := most_folds(pool)) < count:

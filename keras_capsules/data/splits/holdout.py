@@ -14,9 +14,9 @@ from keras_capsules._utils import files
 from keras_capsules._utils.log import some
 from keras_capsules._utils.tables import printable
 from keras_capsules.data.dataset import Assignment, Data, Split, Splitting
-from keras_capsules.data.splits import recognition, ties
+from keras_capsules.data.splits import recognition
+from keras_capsules.data.splits.groups import KINDS, grouped, spread_over, strata_of
 from keras_capsules.data.splits.pairs import families, pairs_of_equal
-from keras_capsules.data.splits.ties import spread_over
 from keras_capsules.seen import SPLITS, SeenInputs
 
 LEFT_OUT, UNUSED = "left out", "unused"
@@ -110,14 +110,17 @@ class _Splitter:
     """Works on the inputs of all of a source's parts, one after the other."""
 
     def __init__(self, data: Data, rules: Rules, seen: SeenInputs) -> None:
-        self.rules, self.parts = rules, ties.tied(data.splits, rules.with_relatives)
+        self.rules, self.parts = rules, grouped(data.splits, rules.with_relatives)
         self.whole = whole = Split.joined(list(self.parts.values()))
         self.source = np.repeat(np.array(list(self.parts), object), list(map(len, self.parts.values())))
-        self.names, self.strata = list(whole.names()), ties.strata(whole)
-        assert whole.ties is not None
-        self.ties, exact = whole.ties, pairs_of_equal(whole.digests.tolist())  # parts may have been tied apart
+        self.names, self.strata = list(whole.names()), strata_of(whole)
+        assert whole.relations is not None
+        self.relations, exact = (
+            whole.relations,
+            pairs_of_equal(whole.digests.tolist()),
+        )  # parts may have been tied apart
         self.bound, self.units = (
-            families(len(whole), [exact, pairs_of_equal(self.ties[key].tolist())]) for key in ("bound", "unit")
+            families(len(whole), [exact, pairs_of_equal(self.relations[key].tolist())]) for key in ("bound", "unit")
         )
         roles = recognition.roles(whole, seen)
         self.start_trained_on = spread_over(self.bound, roles == "train")
@@ -152,7 +155,7 @@ class _Splitter:
         pool, classes = np.flatnonzero(splits == origin), self.strata.max() + 1
         strata, order = self.strata[pool], np.flatnonzero(allowed[pool])
         # The two splits take from opposite ends, so that neither shifts when the other grows.
-        order = order[np.argsort(shuffled(self.ties["unit"][pool[order]]), kind="stable")]
+        order = order[np.argsort(shuffled(self.relations["unit"][pool[order]]), kind="stable")]
         is_missing = np.bincount(self.strata[splits == split], minlength=classes) == 0
         targets = np.maximum(np.round(fraction * np.bincount(strata[order], minlength=classes)), is_missing)
         splits[pool[_held(strata, self.units[pool], order if split == "test" else order[::-1], targets)]] = split
@@ -224,7 +227,7 @@ class _Splitter:
         return Splitting(rows, self._summary(splits), seen, conflicts=self._conflicts())
 
     def _conflicts(self) -> list[str]:
-        _, first, family = np.unique(self.ties["duplicates"], return_index=True, return_inverse=True)
+        _, first, family = np.unique(self.relations["duplicates"], return_index=True, return_inverse=True)
         labels = self.whole.labels.reshape(len(family), -1)
         differing = np.flatnonzero((labels != labels[first[family]]).any(axis=1))
         pairs = [f"{self.names[first[family[row]]]} and {self.names[row]}" for row in differing]
@@ -234,7 +237,7 @@ class _Splitter:
         left_out, is_scored = splits == LEFT_OUT, np.isin(splits, ("validation", "test"))
         by_start = left_out & self.start_trained_on & (self.source != "train")
         bound, related = (spread_over(keys, splits == "train") & is_scored for keys in (self.bound, self.units))
-        members = ((np.count_nonzero(self.ties["kinds"] >> bit & 1), kind) for bit, kind in enumerate(ties.KINDS))
+        members = ((np.count_nonzero(self.relations["kinds"] >> bit & 1), kind) for bit, kind in enumerate(KINDS))
         kinds = ", ".join(f"{count:,} {kind}" for count, kind in members if count)
         groups = np.count_nonzero(np.bincount(self.units) > 1)
         counts = {

@@ -53,7 +53,7 @@ def remembered(whole: Split, splits: np.ndarray) -> SeenInputs:
         bits = (_sketches(block[block.any(axis=(1, 2))]) for block in thumbnails if block.any())
         sketches[name] = b"".join(np.packbits(block).tobytes() for block in bits)
     return SeenInputs.union(
-        [SeenInputs.of(**digests), SeenInputs(sketches=Hashes(**sketches), groups=Hashes(**groups))]
+        [SeenInputs.from_digests(**digests), SeenInputs(sketches=Hashes(**sketches), groups=Hashes(**groups))]
     )
 
 

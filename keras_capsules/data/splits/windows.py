@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from keras_capsules.data.dataset import Split, spread
 from keras_capsules.data.splits.pairs import NO_PAIRS, Pairs
-from keras_capsules.preprocessing import signals
+from keras_capsules.preprocessing.kinds.signal import lengths
 
 LEAST_OVERLAP = 16  # steps
 CLOSER = 0.05  # a window predicts the other's steps with at most this share of the error that its own past gives
@@ -70,7 +70,7 @@ def overlapping(split: Split) -> Pairs:
     sample = split.inputs(spread(split, 16))
     if sample.shape[1] < LEAST_OVERLAP:
         return NO_PAIRS
-    channel, reach = _liveliest_channel(sample), int(np.clip(np.median(signals.lengths(sample)) // 64, 3, 128))
+    channel, reach = _liveliest_channel(sample), int(np.clip(np.median(lengths(sample)) // 64, 3, 128))
     recordings, pairs = DisjointSet(range(len(split))), []
     for first, second, lag in _candidates(split, channel, reach):
         if not recordings.connected(first, second) and _overlap(split.inputs([first, second])[..., channel], lag):

@@ -1,0 +1,1 @@
+"""NumPy and MATLAB files, and arrays in memory."""

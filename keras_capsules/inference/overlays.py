@@ -1,0 +1,78 @@
+"""The images that `predict` saves: what the model saw, and where it looked."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_capsules._utils.types import PathLike
+from keras_capsules.data.listing import OUTPUT_MARK
+
+LEAST_SIDE = 224  # of an overlay
+MOST_LINES = 10  # channels of a signal that are drawn
+_HEAT = np.array([255, 40, 0])
+
+
+class ImageFolder:
+    """Saves images under their files' names, never over an earlier image nor over the user's own."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = Path(path).expanduser()
+        self._numbers: dict[str, int] = {}  # the last one of each name, so that the search does not start over
+
+    def save(self, pixels: np.ndarray, source: str | None) -> None:
+        if not self._path.exists():
+            self._path.mkdir(parents=True)
+            (self._path / OUTPUT_MARK).touch()  # so that it is no class, if it lies inside the data
+        stem = Path(source or "picture").stem
+        for number in itertools.count(self._numbers.get(stem, 0) + 1):
+            target, self._numbers[stem] = self._path / (f"{stem}-{number}.png" if number > 1 else f"{stem}.png"), number
+            if not target.exists():
+                break
+        Image.fromarray(np.rint(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).astype("uint8")).save(target)
+
+
+def _heat(shares: np.ndarray) -> np.ndarray:
+    """From 0 at the median share to 0.75 at the largest. Padding, which has no share, does not count."""
+    above = np.maximum(shares - np.median(shares[shares != 0] if shares.any() else 0), 0) * (shares != 0)
+    return 0.75 * above / (above.max() or 1)
+
+
+def strongest_slice(shares: np.ndarray) -> int:
+    return int(_heat(shares).sum(axis=(1, 2)).argmax())
+
+
+def plot_signal(axes: Any, signal: np.ndarray, shares: np.ndarray | None = None) -> None:
+    """A line for each of the first channels, on red where a step's share in the score is above the median."""
+    axes.plot(signal[:, :MOST_LINES], linewidth=1)
+    axes.set_xlim(-0.5, len(signal) - 0.5)
+    if shares is not None:
+        colours = np.column_stack([np.tile(_HEAT / 255, (len(shares), 1)), _heat(shares)])
+        axes.imshow(colours[None], aspect="auto", extent=(*axes.get_xlim(), *axes.get_ylim()))
+
+
+def _signal_overlay(signal: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # slow to import, and images do not need it
+    from matplotlib.figure import Figure
+
+    canvas = FigureCanvasAgg(figure := Figure((7, 2.4), 100))
+    plot_signal(figure.add_axes((0.09, 0.12, 0.89, 0.8)), signal, shares)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
+
+
+def overlay(pixels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The image in grey, and red where its share in the score is above the median. Both are enlarged if small.
+
+    A signal is plotted, and a volume shows the slice with the most red.
+    """
+    if shares.ndim == 1:
+        return _signal_overlay(pixels, shares)
+    strength = _heat(shares)[..., None]
+    if shares.ndim == 3:
+        pixels, strength = (x[strongest_slice(shares)] for x in (pixels, strength))
+    blend = (1 - strength) * pixels.mean(axis=2, keepdims=True) + strength * _HEAT
+    factor = max(1, LEAST_SIDE // min(blend.shape[:2]))
+    return blend.repeat(factor, axis=0).repeat(factor, axis=1)

@@ -1,0 +1,1 @@
+"""`InputKind`, one file for each kind of input, and their table."""

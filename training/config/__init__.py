@@ -1,0 +1,1 @@
+"""From the user's settings and recipes to the plan of a run."""

@@ -1,0 +1,1 @@
+"""Batches, augmentation, optimizers, callbacks and devices: all that a plan's epochs need."""
