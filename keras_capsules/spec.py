@@ -18,6 +18,7 @@ Layout = Literal["vector", "signal", "image", "volume"]
 LabelKind = Literal["single", "multi"]
 Fit = Literal["stretch", "pad"]
 ScoreKind = Literal["lengths", "probabilities", "logits", "other"]
+SCALES = ("levels", "window", "spacing")  # the fields of `Preprocessing` that are measured on the training data
 _LAYOUTS: dict[int, Layout] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
 
 
@@ -76,6 +77,8 @@ class Preprocessing:
             A recording is resampled, or else padded with NaN or cut.
         steps: What is then done to it, in order.
         min_steps: The length of the shortest recording that the model was trained on.
+        window: The stretch of `levels` that gets most of the grey levels, such as the soft tissue in CT.
+        spacing: The millimetres between an input's voxels, to which volumes are resampled.
     """
 
     levels: tuple[float, float] | None = None
@@ -84,6 +87,8 @@ class Preprocessing:
     fit: Fit = "stretch"
     steps: tuple[Step, ...] = ()
     min_steps: int | None = None
+    window: tuple[float, float] | None = None
+    spacing: tuple[float, float, float] | None = None
 
     def __post_init__(self) -> None:
         checks.choice('preparation["fit"]', self.fit, get_args(Fit))

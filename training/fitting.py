@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_capsules._utils import memory, outputs
 from keras_capsules._utils.log import note
-from keras_capsules.data import Split
+from keras_capsules.data import Split, survey
 from keras_capsules.evaluation import trust
 from keras_capsules.inference.calibration import FEW_INPUTS
 from keras_capsules.models.architectures.table import HEAD, ROCKET
@@ -136,11 +136,12 @@ def check(
 
 def _introduction(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder) -> list[str]:
     in_16_bits = ", in mixed precision" * plan.in_16_bits
-    groups = data.splitting.summary
+    groups, files = data.splitting.summary, data.source and survey.inventory_line(data.source.origin.inventory)
     lines = {
         f"Device: {folder.replicas.describe()}{in_16_bits}.": True,
         f"Model: {model.name}, {model.count_params():,} parameters. Data: {data.description}, batches of "
         f"{plan.batch_size}.": True,
+        f"Files: {files}. keras-capsules data lists those that are not used.": files,
         f"Splits: {groups}. splits.csv lists them, and --group-column none turns groups off.": groups,
         "Keras turns XLA off under tf.distribute, so each GPU is slower than it is alone. JAX keeps it.": (
             folder.replicas.lose_xla

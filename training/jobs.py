@@ -110,7 +110,7 @@ def train(
         outputs.check(*filter(None, [preview]))
 
         starts = SourceModels.load(given)
-        with opened(given, starts.model) as found:
+        with opened(given, starts.model, folder.preprocessing()) as found:
             data_summary = functools.partial(overview_of, found, given)
             given, starts, reason = with_choices(stored, merged(in_recipe, settings), data_summary, starts)
             effects.warn(

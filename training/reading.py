@@ -14,7 +14,7 @@ from keras_capsules.data.splits.holdout import Rules, make_splits
 from keras_capsules.models.architectures.table import HEAD, ROWS
 from keras_capsules.preprocessing.preprocessor import SIZE_FOR_ANY, Preprocessor
 from keras_capsules.seen import SeenInputs
-from keras_capsules.spec import spec_of
+from keras_capsules.spec import Preprocessing, spec_of
 from keras_capsules.training.config import effects
 from keras_capsules.training.config.settings import SPLITTING, Settings
 from keras_capsules.training.loop.feed import TrainingData
@@ -32,8 +32,10 @@ def reading_options(recipe: Settings, is_new_model: bool) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def opened(recipe: Settings, start: keras.Model | None) -> Iterator[loading.OpenSource | None]:
-    """The recipe's source before it is decoded, unless that has been done."""
+def opened(
+    recipe: Settings, start: keras.Model | None, stored: Preprocessing | None = None
+) -> Iterator[loading.OpenSource | None]:
+    """The recipe's source before it is decoded, unless that has been done. `stored` is that of a run that goes on."""
     if isinstance(recipe.data, Data):
         yield None
         return
@@ -41,6 +43,7 @@ def opened(recipe: Settings, start: keras.Model | None) -> Iterator[loading.Open
         key: value for key, value in reading_options(recipe, False).items() if key not in ("image_size", "prepare")
     }
     with loading.opened("training", recipe.data, start, **options) as source:
+        source.stored_scales = stored if stored and stored.levels else None
         yield source
 
 

@@ -26,6 +26,8 @@ def _text(summary: Mapping[str, Any]) -> str:
             f"{summary['input_kind']}s of {_shape(summary['input_shape'])}, values from {low:g} to {high:g}",
         ],
     ]
+    if summary["inventory"]:
+        facts.insert(1, ["Files", survey.inventory_line(summary["inventory"])])
     if summary["levels"]:
         facts.append(["Deep images", "black is {:g}, white is {:g}".format(*summary["levels"])])
     if summary["tied"]:

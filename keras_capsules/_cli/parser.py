@@ -14,9 +14,13 @@ TRAINING_HELP = "also score the training images; the score is then too high"
 DATA_HELP = "labelled images: a folder of class folders, a CSV, Parquet, arrays, a .zip or a TensorFlow Datasets name"
 RECIPE_HELP = "settings in TOML; flags override them"
 METAVARS = {int: "N", float: "NUMBER", str: "VALUE"}
+_ACTIONS: dict[type, dict[str, Any]] = {
+    bool: {"action": argparse.BooleanOptionalAction},
+    list: {"action": "append", "metavar": "GLOB"},
+}
 READING = (
     *("class_names", "file_column", "label_column", "label_separator", "images", "reading", "skip_unreadable"),
-    *("group_column", "group_pattern"),
+    *("group_column", "group_pattern", "exclude", "label_pattern"),
 )
 
 COMMON = ("data", "model", "epochs", "image_size", "test_fraction", "group_pattern", "from_model", "backbone")
@@ -46,9 +50,7 @@ def _add_settings(
         if title not in groups:
             groups[title] = into or parser.add_argument_group(title)
         flag = "--from" if field.name == "from_model" else f"--{field.name.replace('_', '-')}"
-        kind = (
-            {"action": argparse.BooleanOptionalAction} if parse is bool else {"type": parse, "metavar": METAVARS[parse]}
-        )
+        kind = _ACTIONS.get(parse) or {"type": parse, "metavar": METAVARS[parse]}
         default = "" if field.default is None else f" [{field.default}]"
         groups[title].add_argument(flag, dest=field.name, help=text.replace("%", "%%") + default, **kind)
 

@@ -226,7 +226,9 @@ def _read(recipe: Settings, start: keras.Model | None, seen: SeenInputs, folders
     """The source, and its data for each fold."""
     # Folds take in the source's validation split, which so does not make `validation_fraction` idle.
     loading = recipe.updated(validation_fraction=Settings.validation_fraction if folders.folds else None)
-    source, settings = reading.load(loading, start)
+    scales = next(filter(None, (run.preprocessing() for run in folders.started())), None)
+    with reading.opened(loading, start, scales) as found:
+        source, settings = reading.load(loading, start, found)
     folds = []
     stored = [next((run.splits(recipe) for run in folders.started(fold=n)), []) for n in range(folders.folds or 1)]
     for part, rows in zip(

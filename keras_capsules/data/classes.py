@@ -1,6 +1,7 @@
 """From a source's labels to a model's class indices."""
 
 import collections
+import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -96,7 +97,12 @@ def _check_trainable(classes: Mapping[str, set[str]], required: Sequence[str]) -
     """`classes` are those of each split, and the training split must have the `required` ones."""
     trained = classes.get("train", set().union(*classes.values()))
     if untrained := sorted(set(required) - trained):
-        nearest = f" Its nearest class is {checks.nearest(untrained[0], trained)!r}." if trained else ""
+        nearest = "".join(f" Its nearest class is {x!r}." for x in difflib.get_close_matches(untrained[0], trained, 1))
+        if len(trained) == 1:
+            nearest = (
+                " A set that trains on one class alone is made for anomaly detection, and a classifier must learn "
+                "from examples of every class. Give the folder of the split that has them all as the data."
+            )
         names = some([repr(name) for name in untrained])
         raise DataError(f"The training split has no images of {names}, which another split has.{nearest}")
     for split, present in classes.items():

@@ -212,6 +212,8 @@ class Origin:
     left_out: list[LeftOut] = dataclasses.field(default_factory=list)
     is_refined: bool = False  # its images are cropped, padded or levelled, and not just resized
     grouping: dict[str, str] = dataclasses.field(default_factory=dict)  # the settings that chose its groups
+    inventory: dict[str, int] = dataclasses.field(default_factory=dict)  # a folder's files, counted by their state
+    files: dict[str, str] = dataclasses.field(default_factory=dict)  # the paths behind names that hide a patient's
 
 
 class Assignment(NamedTuple):

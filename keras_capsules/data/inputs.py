@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
@@ -16,7 +15,7 @@ from keras_capsules.data.dataset import Split
 from keras_capsules.data.formats.raw_data import Part, Stream
 from keras_capsules.data.formats.readings import Request
 from keras_capsules.data.row_file import PixelFile
-from keras_capsules.preprocessing import levels
+from keras_capsules.preprocessing import intensities, levels
 from keras_capsules.preprocessing.decoding import (
     Decoded,
     Source,
@@ -35,6 +34,7 @@ from keras_capsules.spec import Preprocessing, layout_of
 SAMPLE_SIZE = 200  # images from which size and colour are inferred
 VOLUMES_SAMPLED = 9
 CROPPED_SIDE = 32
+LARGEST_EXTENT = 2  # of a model's volumes, as a multiple of the median one
 
 
 def _sample(part: Part) -> Iterator[tuple[int, ...]]:
@@ -123,28 +123,34 @@ class Reader:
         self._scales_met: set[levels.Levels] = set()
 
     def _measure(self) -> None:
-        """Looks at every image. This happens when the first deep one is met, so 8-bit sets are decoded once."""
-        extremes: dict[bool, list[levels.Levels]] = collections.defaultdict(list)
-        files = (part.inputs for part in self._parts if not isinstance(part.inputs, np.ndarray))
-        for image in progress(itertools.chain(*files), "Finding the images' scale"):
-            with contextlib.suppress(UnreadableImage):
-                if (values := deep_values(decode(image, min_side=1))) is not None:
-                    extremes[values.dtype.kind == "f"].append(levels.extremes(values))
-        if len(extremes) > 1 and levels.common_scale(extremes[True], True)[1] <= levels.NEAR_ONE:
+        """Looks at every training image. That waits for the first deep one, so 8-bit sets are decoded once."""
+        images, extents = list[intensities.Intensities](), []
+        for part in (part for part in self._parts if not images and not isinstance(part.inputs, np.ndarray)):
+            for source in progress(part.inputs, "Finding the images' scale"):
+                with contextlib.suppress(UnreadableImage):
+                    if (values := deep_values(image := decode(source, min_side=1))) is not None:
+                        images.append(intensities.measured(values, source))
+                    if isinstance(image, Scan) and image.spacing:
+                        extents.append(np.multiply(image.spacing, image.shape[:-1]))
+        floats = [image.high for image in images if image.is_float]
+        if 0 < len(floats) < len(images) and max(floats) <= levels.NEAR_ONE:
             self._request.warnings.append(
                 "Floats up to 1 and deep integers share one scale, on which the floats are black. Save them alike."
             )
-        scale = levels.common_scale(list(itertools.chain(*extremes.values())), True in extremes)
-        self.preprocessor = self.preprocessor.with_steps(levels=scale)
+        scales = {"levels": intensities.common_scale(images), "window": intensities.common_window(images)}
+        self.preprocessor = self.preprocessor.with_steps(**scales)
+        if extents and len(self.preprocessor.size) == 3:  # the input holds the largest volume but for an outlier
+            extent = np.minimum(np.max(extents, axis=0), LARGEST_EXTENT * np.median(extents, axis=0))
+            self.preprocessor = self.preprocessor.with_steps(spacing=tuple((extent / self.preprocessor.size).tolist()))
 
-    def _fingerprint(self, decoded: Source, image: Decoded) -> tuple[object, ...]:
+    def _fingerprint(self, source: Source, image: Decoded) -> tuple[object, ...]:
         """A large JPEG is decoded at a size that suits the model, on which its fingerprint must not depend."""
         may_differ = (
             not isinstance(image, np.ndarray)
             and min(image.size) >= 2 * fingerprints.JPEG_SIDE
             and 4 * max(self.preprocessor.shape[:2]) > fingerprints.JPEG_SIDE
         )
-        return fingerprints.fingerprint_image(decode(decoded, fingerprints.JPEG_SIDE) if may_differ else image)
+        return fingerprints.fingerprint_image(decode(source, fingerprints.JPEG_SIDE) if may_differ else image)
 
     def _pixels(self, image: Decoded, crop: bool) -> np.ndarray:
         values = deep_values(image)
@@ -152,7 +158,7 @@ class Reader:
             if self._for_training:
                 self._measure()
             elif len(self._scales_met) < 2:
-                self._scales_met.add(levels.common_scale([levels.extremes(values)], values.dtype.kind == "f"))
+                self._scales_met.add(levels.own_scale(values))
                 if len(self._scales_met) == 2:
                     self._request.warnings.append(
                         "The model stores no scale for deep images, so each is scaled by its own brightest pixel, "
@@ -179,10 +185,10 @@ class Reader:
         skip_unreadable = self._request.get("skip_unreadable")
 
         def images() -> Iterator[np.ndarray]:
-            for index, decoded in enumerate(progress(part.inputs, "Reading images")):
+            for index, source in enumerate(progress(part.inputs, "Reading images")):
                 try:
-                    image = self.preprocessor.decoded(decoded)
-                    records[index] = self._fingerprint(decoded, image)
+                    image = self.preprocessor.decoded(source)
+                    records[index] = self._fingerprint(source, image)
                     yield self._pixels(image, crop)
                 except UnreadableImage as error:
                     failures[index] = str(error)

@@ -1,9 +1,12 @@
 """Finding the files of a data set, without clutter and without our own output."""
 
+import contextlib
+import contextvars
+import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from keras_capsules._utils.types import PathLike
 from keras_capsules.preprocessing import dicom
@@ -16,15 +19,42 @@ _OF_A_RUN = re.compile(
     r"(inputs|curves)\.png|checkpoints|member-\d+|methods\.txt|"
     r"(history|splits|runs|results|predictions|per_class)\.csv"
 )
+_is_excluded = contextvars.ContextVar[Callable[[str], object]]("is_excluded", default=lambda path: False)
+
+
+def matcher(root: PathLike, patterns: Iterable[str]) -> Callable[[str], object]:
+    """Whether a path, or a folder above it, fits a pattern: by its name, from `root`, or as a whole."""
+    spelled = (pattern.replace("\\", "/").removeprefix("./").rstrip("/") for pattern in patterns)
+    expression = re.compile("|".join(map(fnmatch.translate, spelled)) or "(?!)", re.IGNORECASE)
+    start = os.path.join(os.path.abspath(root), "")
+
+    def matches(path: str) -> bool:
+        parts = os.path.abspath(path).removeprefix(start).split(os.sep)
+        above = ("/".join(parts[:end]) for end in range(2, len(parts) + 1))
+        return any(map(expression.match, (*parts, *above, path.replace(os.sep, "/"))))
+
+    return matches
+
+
+@contextlib.contextmanager
+def excluding(is_excluded: Callable[[str], object] = lambda path: False) -> Iterator[None]:
+    """Inside, no listing has the paths that `is_excluded` names."""
+    token = _is_excluded.set(is_excluded)
+    try:
+        yield
+    finally:
+        _is_excluded.reset(token)
 
 
 def canonical(name: str) -> str:
-    """One spelling of a name: macOS stores accents apart from their letters."""
+    """One spelling of a name: macOS stores accents apart from their letters, and old archives are not in UTF-8."""
+    if re.search("[\udc80-\udcff]", name):
+        name = name.encode(errors="surrogateescape").decode("cp1252", "replace")
     return unicodedata.normalize("NFC", name.strip())
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
 def is_image(name: str) -> bool:
@@ -55,7 +85,8 @@ def _is_output(folder: str) -> bool:
 def contents(folder: PathLike) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's subfolders and of its files, without clutter and without our own output."""
     with os.scandir(folder) as entries:
-        listed = sorted((entry.name, entry.is_dir()) for entry in entries if not is_clutter(entry.name))
+        wanted = (entry for entry in entries if not is_clutter(entry.name) and not _is_excluded.get()(entry.path))
+        listed = sorted((entry.name, entry.is_dir()) for entry in wanted)
     if _is_output(os.fspath(folder)):
         listed = [entry for entry in listed if not _OF_A_RUN.fullmatch(entry[0])]
     elif all(name in _OUR_IMAGES for name, _ in listed if is_image(name)):

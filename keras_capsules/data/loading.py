@@ -20,7 +20,7 @@ from keras_capsules._utils.tables import printable
 from keras_capsules.data import inputs, overview, path_groups
 from keras_capsules.data.classes import number_classes
 from keras_capsules.data.dataset import Data, Origin, Split, check_pixels
-from keras_capsules.data.formats import archive, catalog, table
+from keras_capsules.data.formats import archive, catalog, scan_sets, table
 from keras_capsules.data.formats.arrays import array_files, arrays
 from keras_capsules.data.formats.raw_data import RawData
 from keras_capsules.data.formats.readings import LeftOut, Request
@@ -28,7 +28,7 @@ from keras_capsules.data.renaming import Renaming
 from keras_capsules.data.splits.groups import grouped
 from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.preprocessing.preprocessor import PREPARE_CHOICES, Preprocessor
-from keras_capsules.spec import ModelSpec, layout_of, spec_of
+from keras_capsules.spec import SCALES, ModelSpec, Preprocessing, layout_of, spec_of
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 Purpose = Literal["reading", "training", "scoring", "unknown"]
@@ -42,7 +42,7 @@ def _unpacked(source: Any, request: Request) -> Iterator[tuple[Any, Callable[[st
     if not isinstance(source, (str, os.PathLike, tuple, list)):
         raise ValueError(f"The data must be a path, a name or arrays (x, y), but is a {type(source).__name__}.")
     path = Path() if isinstance(source, (tuple, list)) else Path(source).expanduser()
-    if path.suffix.lower() != ".zip" or not path.is_file():
+    if not archive.is_archive(path.name) or not path.is_file():
         yield source, str
         return
     with archive.unpacked(path) as root:
@@ -128,13 +128,16 @@ def load(
     skip_unreadable: bool = False,
     reading: str | None = None,
     prepare: str = "stretch",
+    exclude: str | Sequence[str] | None = None,
+    label_pattern: str | None = None,
 ) -> Data:
     """Reads labelled images, signals or volumes. Image files are decoded once, into a temporary file.
 
     Args:
-        source: A folder of class folders, a CSV, UCR, `.ts`, Parquet, `.npz`, `.npy`, `.mat` or IDX files or their
-            folder, a `.zip` of any of these, a TensorFlow Datasets name, `"sample"` for the Fashion-MNIST sample in
-            the package, or arrays `(x, y)`, where `x` may be a list of recordings of any lengths.
+        source: A folder of class folders, CSV, `.xlsx`, UCR, `.ts`, Parquet, `.npz`, `.npy`, `.mat`, HDF5 or IDX
+            files or their folder, a `.zip` or `.tar` of any of these, a TensorFlow Datasets name, `"sample"` for the
+            Fashion-MNIST sample in the package,
+            or arrays `(x, y)`, where `x` may be a list of recordings of any lengths.
         model: Prepare the inputs for this model and number the classes as it does. Without one, size and
             channels are inferred, and larger images are scaled down to the pixels of 64x64, volumes to 64x64x64.
         image_size: A size, `(height, width)` or `(depth, height, width)` in place of the inferred one. With a model,
@@ -153,6 +156,8 @@ def load(
             such a source lists them.
         prepare: For a new model: `"stretch"` or `"pad"` each image to its size, or crop it to its one `"character"`,
             without specks and lines, or to its `"object"` on a plain backdrop. A trained model brings its own way.
+        exclude: One pattern or several, such as `*_mask.png`, for files and folders that are no part of the data.
+        label_pattern: A regular expression that finds each file's class in its path, such as `_(\\w+)\\.jpg`.
     """
     options = {
         "image_size": image_size,
@@ -166,6 +171,8 @@ def load(
         "skip_unreadable": skip_unreadable,
         "reading": reading,
         "prepare": prepare,
+        "exclude": exclude,
+        "label_pattern": label_pattern,
     }
     return load_for("reading", source, model, **options)
 
@@ -197,6 +204,7 @@ class OpenSource:
     num_classes: int
     shown: Callable[[str], str]  # gives a file's name as the user knows it
     in_memory: bool
+    stored_scales: Preprocessing | None = None  # of a run that goes on
 
     @property
     def _splits(self) -> list[str]:
@@ -227,7 +235,9 @@ class OpenSource:
             preprocessor = preprocessor.preparing(prepare)
         elif prepare:
             request.warnings.append("--prepare has no effect: a trained model prepares images in its own way.")
-        reader = inputs.Reader(list(raw.parts.values()), preprocessor, request, is_new)
+        if self.stored_scales:
+            preprocessor = preprocessor.with_steps(**{name: vars(self.stored_scales)[name] for name in SCALES})
+        reader = inputs.Reader([raw.parts[split] for split in self._splits], preprocessor, request, is_new)
         splits = {name: reader.read(x, self.labels[name], self._name, raw.identities) for name, x in raw.parts.items()}
         for split in splits.values():
             split.has_known_groups = request.has_known_groups
@@ -240,7 +250,8 @@ class OpenSource:
         is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
         left_out = _report(raw, request, self.shown)
         origin = Origin(raw.reading, dict(reader.shapes.most_common()), left_out, is_refined, grouping)
-        steps = {key: value for key, value in steps.items() if key == "levels" or prepare or model is None}
+        origin.inventory, origin.files = raw.inventory, {alias: self.shown(x) for x, alias in raw.aliases.items()}
+        steps = {key: value for key, value in steps.items() if key in SCALES or prepare or model is None}
         train, validation, test = map(splits.get, ("train", "validation", "test"))
         shape, value_range = preprocessor.shape, preprocessor.value_range
         facts = (self.class_names, self.num_classes, shape, value_range, steps, origin)
@@ -264,6 +275,8 @@ def _find_with_groups(place: Any, request: Request) -> RawData:
             f"--group-column needs a table or an array of that name, but the data is read as "
             f"{raw.reading}. For files, use --group-pattern."
         )
+    if raw.aliases:
+        scan_sets.number_groups(raw)
     return raw
 
 

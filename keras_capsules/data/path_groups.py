@@ -6,6 +6,7 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 
+from keras_capsules.data.formats.label_pattern import found_in
 from keras_capsules.data.formats.raw_data import Part
 
 _PEOPLE = "patient|pat|pt|participant|volunteer|donor|control|subject|subj|sub|person|writer|speaker|signer|user|case"
@@ -31,17 +32,10 @@ def _fill(parts: Sequence[Part], groups: Sequence[str], source: str) -> str:
 
 def assign(parts: Sequence[Part], pattern: str, root: str) -> str:
     """Sets each part's groups to what `pattern` finds in its paths below `root`, and returns that in words."""
-    try:
-        expression = re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"--group-pattern {pattern!r} is no regular expression: {error}.") from None
     if not all(part.files for part in parts):
         raise ValueError("--group-pattern needs image files. For a table or arrays, use --group-column.")
     paths = [_relative(file, root) for part in parts for file in part.files]
-    matches = map(expression.search, paths)
-    groups = ["/".join(filter(None, match.groups())) or match[0] if match else "" for match in matches]
-    if not any(groups):
-        raise ValueError(f"--group-pattern {pattern!r} is found in no path, such as {paths[0]!r}.")
+    groups = found_in(paths, pattern, "--group-pattern")
     return _fill(parts, groups, repr(pattern))
 
 

@@ -48,6 +48,10 @@ def short_form(data: Data) -> str:
     return printable(f"{data.origin.reading}; {classes}; {sizes} inputs of {shape}")
 
 
+def inventory_line(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+
 def summary(data: Data) -> dict[str, Any]:
     """All that `keras-capsules data --json` prints."""
     names, splitting, problems = data.labels, None, []
@@ -68,6 +72,8 @@ def summary(data: Data) -> dict[str, Any]:
         "value_range": list(data.value_range),
         "levels": data.preparation.get("levels"),
         "shapes": [{"shape": list(shape), "count": count} for shape, count in data.origin.shapes.items()],
+        "inventory": data.origin.inventory,
+        "files": data.origin.files,
         "left_out": [{"reason": entry.reason, "paths": entry.paths} for entry in data.origin.left_out],
         "tied": splitting and printable(splitting.summary) or None,
         "warnings": problems + cautions(dataclasses.replace(data, splitting=splitting or None)),

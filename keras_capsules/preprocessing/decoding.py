@@ -16,8 +16,7 @@ Source = PathLike | IO[bytes] | Image.Image | np.ndarray
 # 8-bit grey or RGB; or deep values `(height, width, channels)`, perhaps with alpha; or a `Scan`
 Decoded = Image.Image | np.ndarray
 
-_HEIC = "HEIC is not read. Convert it to JPEG or PNG first, for example with heif-convert or pillow-heif"
-_HINTS = {".heic": _HEIC, ".heif": _HEIC}
+_HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 # Films, and what Pillow only identifies or hands to another program. IPTC can wrap any of them.
 _NOT_DECODED = ("BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 _FORMAT_OF = {".spi": "SPIDER", ".mpo": "JPEG"} | {
@@ -27,7 +26,7 @@ _FORMAT_OF = {".spi": "SPIDER", ".mpo": "JPEG"} | {
 }
 # A format without a signature would take other files for its own, so it needs its suffix.
 _SIGNED = [name for name, (_, signature) in Image.OPEN.items() if signature and name not in _NOT_DECODED]
-SUFFIXES = (*_FORMAT_OF, *_HINTS, *dicom.SUFFIXES, *nifti.SUFFIXES)
+SUFFIXES = (*_FORMAT_OF, ".heic", ".heif", *dicom.SUFFIXES, *nifti.SUFFIXES)
 
 _FULL_SIZE = "full_size"
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
@@ -44,13 +43,13 @@ def deep_values(image: Decoded) -> np.ndarray | None:
     return image[..., : 1 if image.shape[2] < 3 else 3] if isinstance(image, np.ndarray) else None
 
 
-def to_pixels(image: Decoded, scale: levels.Levels | None = None) -> np.ndarray:
+def to_pixels(image: Decoded, scale: levels.Levels | None = None, window: levels.Levels | None = None) -> np.ndarray:
     """Grey or RGB `(height, width, channels)` from 0 to 255: uint8, or float32 if 8 bits would lose something."""
     if (values := deep_values(image)) is None:
         return np.atleast_3d(np.asarray(image))
     if isinstance(image, scans.Scan):
-        return levels.scaled(values, scale)
-    pixels, rest = levels.scaled(values, scale), np.asarray(image)[..., values.shape[2] :]
+        return levels.scaled(values, scale, window)
+    pixels, rest = levels.scaled(values, scale, window), np.asarray(image)[..., values.shape[2] :]
     if rest.size:
         alpha = levels.scaled(rest, None) / 255
         pixels = pixels * alpha + transparency.background(pixels, alpha[..., 0]) * (1 - alpha)
@@ -103,10 +102,7 @@ def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
     page = deep_files.read_tiff(file) if head.startswith(deep_files.TIFF_SIGNATURES) else 0
     if isinstance(page, np.ndarray):
         return page
-    try:
-        image = Image.open(file, formats=[_FORMAT_OF.get(suffix, "PNG"), *_SIGNED])
-    except Image.UnidentifiedImageError:
-        raise UnreadableImage(_hint(head, suffix)) from None
+    image = _opened(file, head, suffix)
     if page:
         image.seek(page)
     scans.check_size(image.size)
@@ -114,11 +110,17 @@ def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
     return _from_image(image, min_side) if values is None else values
 
 
-def _hint(head: bytes, suffix: str) -> str:
-    if head[4:11] in (b"ftyphei", b"ftypmif"):
-        return _HEIC
-    unknown = "it is not a PNG, JPEG, TIFF or other still image that Pillow decodes" if head else "the file is empty"
-    return _HINTS.get(suffix, unknown)
+def _opened(file: IO[bytes], head: bytes, suffix: str) -> ImageFile.ImageFile:
+    if head[4:11] in _HEIF_BRANDS and b"avif" not in head[:32]:
+        from pillow_heif import HeifImageFile  # it is not registered, so that Pillow stays as its user has it
+
+        file.seek(0)
+        return HeifImageFile(file)
+    try:
+        return Image.open(file, formats=[_FORMAT_OF.get(suffix, "PNG"), *_SIGNED])
+    except Image.UnidentifiedImageError:
+        unknown = "it is not a PNG, JPEG, TIFF or other still image that Pillow decodes"
+        raise UnreadableImage(unknown if head else "the file is empty") from None
 
 
 def _file_of(image: Image.Image) -> str | None:

@@ -1,5 +1,6 @@
 """What Pillow cannot tell or read: colour of more than 8 bits, and a TIFF's bands, pages and long numbers."""
 
+import contextlib
 import math
 from typing import IO, Any
 
@@ -9,6 +10,17 @@ from PIL import ExifTags, ImageFile
 from keras_capsules.preprocessing import scans
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_NO_DATA = 42113  # GDAL's tag
+
+
+def no_data_value(path: str) -> float | None:
+    """What a GeoTIFF says that its missing pixels hold."""
+    import tifffile
+
+    with contextlib.suppress(Exception), tifffile.TiffFile(path) as tiff:
+        return float(tiff.pages.first.tags.valueof(_NO_DATA))
+    return None
 
 
 def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
@@ -45,7 +57,12 @@ def _page(page: Any) -> np.ndarray | None:
     """The upright values of a page, unless Pillow reads them whole."""
     import tifffile
 
-    colours = {tifffile.PHOTOMETRIC.MINISBLACK: 1, tifffile.PHOTOMETRIC.RGB: 3}.get(page.photometric)
+    kinds = tifffile.PHOTOMETRIC
+    if page.photometric == kinds.MINISWHITE and page.bitspersample > 8 and page.samplesperpixel == 1:
+        scans.check_size((page.imagelength, page.imagewidth))
+        values = _upright(page.asarray(maxworkers=1)[..., None], page.tags.valueof("Orientation", 1))
+        return (2**page.bitspersample - 1 if values.dtype.kind == "u" else 0) - values
+    colours = {kinds.MINISBLACK: 1, kinds.RGB: 3}.get(page.photometric)
     has_alpha = page.samplesperpixel - 1 == colours and any(page.extrasamples)
     has_bands = page.samplesperpixel != colours and not has_alpha
     is_deep = page.bitspersample > (8 if page.samplesperpixel > 1 else 16) or page.sampleformat != 1
@@ -55,6 +72,8 @@ def _page(page: Any) -> np.ndarray | None:
     values = page.asarray(maxworkers=1)
     if values.dtype.kind == "c":
         raise scans.Unsupported("it holds complex numbers. Save their magnitudes")
+    if _NO_DATA in page.tags and np.isnan(page.nodata) and not np.isnan(values).all():
+        values = np.where(np.isnan(values), np.nanmin(values), values)
     values = np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values[..., None]
     values = _upright(values, page.tags.valueof("Orientation", 1))
     values = scans.from_slices(values[None]) if has_bands else values
@@ -68,6 +87,8 @@ def read_tiff(file: IO[bytes]) -> np.ndarray | int:
     import tifffile
 
     with tifffile.TiffFile(file, offset=0) as tiff:
+        if tiff.is_ome and len({series.shape for series in tiff.series}) < len(tiff.series):
+            raise scans.Unsupported(f"it holds {len(tiff.series)} scenes. Save each as a file of its own")
         pages = [page.aspage() for page in tiff.pages]
         sizes = [(page.imagelength, page.imagewidth) for page in pages]
         index = int(np.prod(sizes, axis=1, dtype=float).argmax())

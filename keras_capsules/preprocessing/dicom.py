@@ -13,14 +13,18 @@ from keras_capsules.preprocessing import scans
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 HEAD_BYTES = 132
+SAME_PLACE = 0.01  # millimetres between two slices, which is the rounding of their positions
 
 
 class Header(NamedTuple):
     patient: str
     study: str
     series: str
-    patient_name: str
     frames: int  # 0 for a report, a contour or the like
+    is_derived: bool  # a segmentation or a dose map
+    is_ct: bool
+    window: tuple[float, float] | None  # the values that a viewer is to show as black and white
+    padding: float | None  # the value outside the field of view, in the modality's units
 
 
 def has_signature(head: bytes) -> bool:
@@ -55,14 +59,33 @@ def _frame_count(dataset: Any) -> int:
     return int(dataset.get("NumberOfFrames") or 1) if "Rows" in dataset else 0
 
 
+def _window(dataset: Any) -> tuple[float, float] | None:
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        tags = _tags(dataset, 0, "FrameVOILUTSequence")
+        centre, width = (float(np.ravel(tags.get(tag))[0]) for tag in ("WindowCenter", "WindowWidth"))
+        return (centre - width / 2, centre + width / 2) if width > 1 else None
+    return None
+
+
+def _padding(dataset: Any) -> float | None:
+    if not isinstance(value := dataset.get("PixelPaddingValue"), int):
+        return None
+    if dataset.get("PixelRepresentation") and value >= 2**15:  # some scanners write it as an unsigned number
+        value -= 2**16
+    return value * float(dataset.get("RescaleSlope") or 1) + float(dataset.get("RescaleIntercept") or 0)
+
+
 def header(path: str) -> Header | None:
     """None for any other file. A damaged one is named when it is decoded."""
     if is_dicom(path):
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # which would quote tags
             dataset = _opened(path, with_pixels=False)
-            tags = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "PatientName")
-            patient, study, series, name = (str(dataset.get(tag) or "").strip() for tag in tags)
-            return Header(patient, study, series, name, _frame_count(dataset))
+            tags = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "Modality")
+            patient, study, series, modality = (str(dataset.get(tag) or "").strip() for tag in tags)
+            kind = dataset.SOPClassUID.name if "SOPClassUID" in dataset else ""
+            is_derived = modality in ("SEG", "RTDOSE") or bool(re.search("Segmentation|RT Dose", kind))
+            facts = (is_derived, modality == "CT" or "CT Image" in kind, _window(dataset), _padding(dataset))
+            return Header(patient, study, series, _frame_count(dataset), *facts)
     return None
 
 
@@ -79,6 +102,7 @@ class _Slice(NamedTuple):
     number: int
     position: Any
     orientation: Any
+    spacing: Any  # between its rows and between its columns
 
 
 def _grey(stored: np.ndarray, dataset: Any, rescaling: Any) -> np.ndarray:
@@ -117,7 +141,8 @@ def _slices(file: str | IO[bytes], files: int) -> list[_Slice]:
             frame = _grey(frame, dataset, _tags(dataset, index, "PixelValueTransformationSequence"))
         position = _tags(dataset, index, "PlanePositionSequence").get("ImagePositionPatient")
         orientation = _tags(dataset, index, "PlaneOrientationSequence").get("ImageOrientationPatient")
-        slices.append(_Slice(frame, int(dataset.get("InstanceNumber") or 0), position, orientation))
+        spacing = _tags(dataset, index, "PixelMeasuresSequence").get("PixelSpacing")
+        slices.append(_Slice(frame, int(dataset.get("InstanceNumber") or 0), position, orientation, spacing))
     return slices
 
 
@@ -132,8 +157,11 @@ def read(files: Sequence[str | IO[bytes]]) -> np.ndarray:
             raise scans.Unsupported("its slices are not parallel, and so make no volume")
         across, down = np.reshape(np.array(slices[0].orientation, float), (2, 3))
         depths = np.array([each.position for each in slices], float) @ (normal := np.cross(across, down))
-        if len(set(depths)) == len(depths):  # the frames of a film all lie in one place
-            volume = scans.oriented(volume[np.argsort(depths)], np.stack([normal, down, across]))
-        elif len(set(depths)) > 1:
+        gaps = np.diff(np.sort(depths))
+        if gaps.min() > SAME_PLACE:
+            spacing = [np.ptp(depths) / len(gaps), *(slices[0].spacing or (0, 0))]
+            steps = np.stack([normal, down, across]), np.array(spacing, float)
+            return scans.oriented(volume[np.argsort(depths)], *steps)
+        if gaps.max() > SAME_PLACE:  # the frames of a film all lie in one place
             raise scans.Unsupported("it has several slices at one position. Keep one echo, phase or copy of each")
     return scans.from_slices(volume)

@@ -1,17 +1,11 @@
 """Which values of a deep or float image are black and white."""
 
-import math
-from collections.abc import Sequence
-
 import numpy as np
 
 Levels = tuple[float, float]
 ROUNDING = 1e-3  # of an 8-bit level; an image that is this near to whole levels has no more than 8 bits
+WINDOW_SHARE = 0.7
 NEAR_ONE = 10  # floats up to this overshoot 1; they are no dark image on a scale to 255
-
-
-def extremes(values: np.ndarray) -> Levels:
-    return float(values.min()), float(values.max())
 
 
 def white_level(brightest: float, floats: bool) -> float:
@@ -21,21 +15,20 @@ def white_level(brightest: float, floats: bool) -> float:
     return next((level for level in (255, 4095, 65535) if brightest <= level), brightest)
 
 
-def common_scale(images: Sequence[Levels], floats: bool) -> Levels:
-    """One scale for all the images that have these `extremes`."""
-    black = min(0.0, *(low for low, _ in images))
-    peaks = [high - black for _, high in images if high > black] or [0.0]
-    span = white_level(max(peaks), floats)
-    if span in (4095, 65535) and white_level(min(peaks), floats) < span:
-        span = 2 ** math.ceil(math.log2(max(peaks) + 1)) - 1  # they share no bit depth, so none is wasted
-    return black, black + span
+def own_scale(values: np.ndarray) -> Levels:
+    """For a model that stores no scale."""
+    black = min(0.0, float(values.min()))
+    return black, black + white_level(float(values.max()) - black, values.dtype.kind == "f")
 
 
-def scaled(values: np.ndarray, levels: Levels | None) -> np.ndarray:
-    """Deep values as float32 from 0 to 255. Without `levels`, the image is a set of its own."""
-    black, white = levels or common_scale([extremes(values)], values.dtype.kind == "f")
-    pixels = (values - np.float32(black)) * np.float32(255 / (white - black))
-    return np.clip(pixels, 0, 255, out=pixels).astype("float32", copy=False)
+def scaled(values: np.ndarray, levels: Levels | None, window: Levels | None = None) -> np.ndarray:
+    """Deep values as float32 from 0 to 255. A `window` gets `WINDOW_SHARE` of those on top of its part of `levels`."""
+
+    def ramp(black: float, white: float) -> np.ndarray:
+        return (np.clip(values.astype("float32"), black, white) - np.float32(black)) * np.float32(255 / (white - black))
+
+    pixels = ramp(*levels or own_scale(values))
+    return (1 - WINDOW_SHARE) * pixels + WINDOW_SHARE * ramp(*window) if window else pixels
 
 
 def as_bytes(inputs: np.ndarray, value_range: Levels) -> np.ndarray:

@@ -24,5 +24,6 @@ def read(path: str) -> np.ndarray:
         raise scans.Unsupported("it holds complex numbers. Save their magnitudes")
     values = np.where(np.isnan(values), 0, values).astype("float32") if values.dtype.kind == "f" else values
     volume = values.reshape(*(*image.shape, 1, 1)[:3], -1)
-    volume = scans.oriented(volume, image.affine[:3, :3].T * [-1, -1, 1])  # its axes run to the right and the front
-    return scans.from_slices(np.moveaxis(volume, np.argmin(volume.shape[:3]), 0) if 1 in volume.shape[:3] else volume)
+    directions = image.affine[:3, :3].T * [-1, -1, 1]  # its axes run to the right and the front
+    unit = {"meter": 1000, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1)
+    return scans.oriented(volume, directions, unit * np.linalg.norm(directions, axis=1))

@@ -124,11 +124,13 @@ class Preprocessor:
     def fitted(self, image: Decoded, crop: bool = True) -> np.ndarray:
         """`pixels` for an image that is decoded already."""
         self._warn_of_clipping(image)
-        pixels = to_pixels(image, self.preprocessing.levels)
+        pixels = to_pixels(image, self.preprocessing.levels, self.preprocessing.window)
         if (crop or self.crops_all) and self.preprocessing.crop:
             result = self._cropped(pixels, self.preprocessing.crop)
         else:
             result = resizing.to_grey(pixels) if self.shape[-1] == 1 else pixels
+            if isinstance(image, Scan) and image.spacing and self.preprocessing.spacing:
+                result = resizing.to_spacing(result, image.spacing, self.size, self.preprocessing.spacing)
             result = resizing.fit(result, self.size, self.preprocessing.fit)
         result = result if result.shape == self.shape else result.repeat(self.shape[-1], axis=-1)
         return _computed(self, Preprocessor.apply_steps, pixels.dtype, result) if self.preprocessing.steps else result
@@ -136,7 +138,8 @@ class Preprocessor:
     def _warn_of_clipping(self, image: Decoded) -> None:
         scale, values = self.preprocessing.levels, deep_values(image)
         if scale and values is not None:
-            (low, high), margin = levels.extremes(values), (scale[1] - scale[0]) / 4
+            margin, sample = (scale[1] - scale[0]) / 4, values.ravel()[:: values.size // 4096 | 1]
+            low, high = np.quantile(sample, (0.4, 0.9))  # padding may fill a third of an image
             if low < scale[0] - margin or high > scale[1] + margin:
                 warnings.warn(
                     f"Some images have values far outside {scale[0]:g} to {scale[1]:g}, the scale of the model's "
@@ -204,6 +207,9 @@ def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.n
       its proportions. A `RotCapsNet` always pads.
     - `levels`: the values of black and white in deep and float images. Training sets them from the data; a model
       without them scales each such image by its own brightest pixel.
+    - `window`: two values between those, such as the bounds of soft tissue in CT, which get 70% of the grey levels.
+    - `spacing`: the millimetres between the voxels of an input. A volume whose files state their own spacing is
+      resampled to it, and then padded or cropped about its centre.
     - `steps`: a list of further steps, applied at the model's size. Each is a name, such as `"autocontrast"`, or a
       dictionary of its `"name"` and its options.
 

@@ -1,6 +1,7 @@
 """Fitting images and volumes to a size. 8-bit pixels stay 8-bit, and any others become float32."""
 
 import math
+import warnings
 
 import numpy as np
 from PIL import Image
@@ -43,6 +44,19 @@ def pad(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     padded = np.full_like(stretched, affine.border_colour(stretched.reshape(1, -1, *stretched.shape[-2:]))[0])
     padded[tuple(slice((new - old) // 2, (new + old) // 2) for new, old in zip(size, inner))] = stretch(pixels, inner)
     return padded
+
+
+def to_spacing(
+    pixels: np.ndarray, own: tuple[float, ...], size: tuple[int, ...], spacing: tuple[float, ...]
+) -> np.ndarray:
+    """A volume whose voxels are `own` apart, as `size` voxels at `spacing`: padded with black, or cropped."""
+    kept = np.clip(np.rint(np.multiply(size, spacing) / own).astype(int), 1, pixels.shape[:-1])
+    if (kept < 0.9 * np.array(pixels.shape[:-1])).any():
+        warnings.warn("Some volumes are larger than all that the model was trained on, and are cropped.", stacklevel=1)
+    inner = np.clip(np.rint(kept * np.divide(own, spacing)).astype(int), 1, size)
+    middle = pixels[tuple(slice((old - new) // 2, (old + new) // 2) for old, new in zip(pixels.shape, kept))]
+    margins = [((whole - part) // 2, (whole - part + 1) // 2) for whole, part in zip(size, inner)]
+    return np.pad(stretch(middle, tuple(inner.tolist())), [*margins, (0, 0)])
 
 
 def fit(pixels: np.ndarray, size: tuple[int, ...], method: Fit) -> np.ndarray:

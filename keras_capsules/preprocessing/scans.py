@@ -18,6 +18,7 @@ class Scan(np.ndarray):
     """A volume `(depth, height, width, channels)` or bands `(height, width, bands)`, none of which is alpha."""
 
     starts_with_rgb = False
+    spacing: tuple[float, ...] | None = None  # of a volume's voxels in millimetres, if its files state it
 
 
 class Slices(str):
@@ -54,14 +55,20 @@ def stacked(slices: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(slices)
 
 
-def oriented(volume: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def oriented(volume: np.ndarray, directions: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """Axial slices from foot to head, with the patient's front at the top and their right on the left.
 
-    Row `i` of `directions` is where axis `i` runs, towards the patient's left, back and head.
+    Row `i` of `directions` is where axis `i` runs, towards the patient's left, back and head. A single slice is an
+    image, with the head at the top unless it is axial.
     """
     from nibabel import orientations
 
     affine = np.eye(4)
     affine[:3, :3] = directions.T[::-1]
-    turns = orientations.io_orientation(affine)
-    return volume if np.isnan(turns).any() else orientations.apply_orientation(volume, turns)
+    if not np.isnan(order := orientations.io_orientation(affine)).any():
+        volume, spacing = orientations.apply_orientation(volume, order), spacing[np.argsort(order[:, 0])]
+    if flat := int(np.argmin(volume.shape[:3])) * (1 in volume.shape[:3]):
+        volume = np.moveaxis(volume[::-1], flat, 0)
+    if isinstance(scan := from_slices(volume), Scan) and scan.ndim == 4 and (spacing > 0).all():
+        scan.spacing = tuple(spacing.tolist())
+    return scan

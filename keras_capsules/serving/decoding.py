@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_capsules._utils.types import Tensor
 from keras_capsules.preprocessing import levels, transparency
 from keras_capsules.serving.preparation import AnySize
+from keras_capsules.spec import Preprocessing
 
 MAX_PIXELS = 50_000_000
 
@@ -58,11 +59,12 @@ def _opaque(colours: Tensor, alpha: Tensor) -> Tensor:
     return colours * alpha + tf.where(is_light & (share > 0) & (share < transparency.OPAQUE), 0.0, 255.0) * (1 - alpha)
 
 
-def _scaled(values: Tensor, scale: levels.Levels | None) -> Tensor:
+def _scaled(values: Tensor, scale: levels.Levels | None, window: levels.Levels | None = None) -> Tensor:
     """`levels.scaled` for 16 bits."""
     brightest = tf.reduce_max(values)
     black, white = scale or (0.0, tf.where(brightest <= 255, 255.0, tf.where(brightest <= 4095, 4095.0, 65535.0)))
-    return tf.clip_by_value((values - black) * (255 / (white - black)), 0, 255)
+    pixels = tf.clip_by_value((values - black) * (255 / (white - black)), 0, 255)
+    return pixels + levels.WINDOW_SHARE * (_scaled(values, window) - pixels) if window else pixels
 
 
 def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
@@ -84,7 +86,7 @@ def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
     return tf.reverse(turned, tf.where([among(3, 4, 7, 8), among(2, 3, 6, 7)])[:, 0])
 
 
-def _png(content: Tensor, scale: levels.Levels | None) -> Tensor:
+def _png(content: Tensor, preprocessing: Preprocessing) -> Tensor:
     content = _limited(content, _number(content, 16, 4), _number(content, 20, 4))
     depth, kind = _number(content, 24, 1), _number(content, 25, 1)
     see_through = tf.strings.length(_around(_around(content, b"IDAT")[0], b"tRNS")[1]) > 0
@@ -93,7 +95,7 @@ def _png(content: Tensor, scale: levels.Levels | None) -> Tensor:
 
     def read(dtype: tf.DType, channels: int) -> Tensor:
         values, is_deep = tf.cast(tf.io.decode_png(content, channels, dtype), tf.float32), dtype == tf.uint16
-        colours = _scaled(values[..., :3], scale) if is_deep else values[..., :3]
+        colours = _scaled(values[..., :3], preprocessing.levels, preprocessing.window) if is_deep else values[..., :3]
         if channels == 3:
             return colours
         if is_deep:
@@ -160,9 +162,9 @@ def _gif(content: Tensor) -> Tensor:
     return tf.io.decode_gif(opaque)[0]
 
 
-def decode(content: Tensor, scale: levels.Levels | None) -> AnySize:
+def decode(content: Tensor, preprocessing: Preprocessing) -> AnySize:
     """The upright image in a file."""
-    png = functools.partial(_png, scale=scale)
+    png = functools.partial(_png, preprocessing=preprocessing)
     readers: dict[bytes, Callable[..., Tensor]] = {b"\x89PNG": png, b"\xff\xd8\xff": _jpeg, b"BM": _bmp, b"GIF8": _gif}
     matches = tf.stack([tf.equal(tf.strings.substr(content, 0, len(magic)), magic) for magic in readers])
     content = _requiring(tf.reduce_any(matches), "The file is not a PNG, JPEG, BMP or GIF image.", content)

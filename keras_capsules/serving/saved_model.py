@@ -53,7 +53,7 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
         return answer(tf.where(missing, images, values))
 
     def read(file: Tensor) -> Tensor:
-        return preparation.model_input(decoding.decode(file, preprocessor.preprocessing.levels), preprocessor)
+        return preparation.model_input(decoding.decode(file, preprocessor.preprocessing), preprocessor)
 
     def answer_files(image_bytes: Tensor) -> dict[str, Tensor]:
         spec = tf.TensorSpec(preprocessor.shape)

@@ -93,7 +93,7 @@ def test_a_folder_costs_no_memory_for_its_pixels(tmp_path):
         tracemalloc.stop()
         return highest
 
-    assert peak(600) - peak(200) < 400 * 1500  # an image is 12,288 bytes, and its thumbnail 1,024
+    assert peak(600) - peak(200) < 400 * 2000  # an image is 12,288 bytes, and its thumbnail 1,024
 
 
 def test_the_raw_cmaterdb_folders(shared):

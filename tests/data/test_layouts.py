@@ -74,6 +74,38 @@ READ = {
         {"info.csv": "file,camera / cat/0.png,a / cat/1.png,b / dog/2.png,a"},
         "train: cat cat dog",
     ),
+    "food-101": (
+        "images/{cat,dog}/{0,1}.jpg",
+        {
+            **{f"meta/{s}.txt": f"cat/{n} / dog/{n}" for n, s in enumerate(("train", "test"))},
+            **{
+                f"meta/{s}.json": f'{{"cat": ["cat/{n}.jpg"], "dog": ["dog/{n}.jpg"]}}'
+                for n, s in enumerate(("train", "test"))
+            },
+            "meta/classes.txt": "cat / dog",
+        },
+        TWO,
+    ),
+    "only a list of the test split": ("{cat,dog}/{a,b}.png", {"test_list.txt": "cat/b.png / dog/b.png"}, TWO),
+    "a column of splits beside classes": (
+        "cat/{0,1}.png dog/{2,3}.png",
+        {"t.csv": "file,label,split / 0.png,7,train / 1.png,7,test / 2.png,8,train / 3.png,8,test"},
+        TWO,
+    ),
+    "a repository": ("dataset/{train,test}/{cat,dog}/0.png sample_images/0.png README.md", {}, TWO),
+    "a folder without labels": ("{cat,dog,Unlabeled}/0.png", {}, "train: cat dog"),
+    "rows that name folders": (
+        "scans/00{1,2,3}/{a,b}.png",
+        {"labels.csv": "case,label / 1,cat / 2,dog / 3,cat"},
+        "train: cat cat dog dog cat cat",
+    ),
+    "lost zeros": ("00{7,8}.png", {"t.csv": "id,label / 7,cat / 8.0,dog"}, "train: cat dog"),
+    "a table in a folder of its own": (
+        "images/{0,1}.png",
+        {"labels/t.csv": "id,label / 0,cat / 1,dog"},
+        "train: cat dog",
+    ),
+    "a list without suffixes": ("images/{a,b}.png", {"train.txt": "a 1 / b 0"}, "train: 1 0"),
     "roboflow": (
         "{train,valid}/{0,1}.png README.roboflow.txt",
         {f"{s}/_classes.csv": "filename, cat, dog / 0.png, 1, 0 / 1.png, 1, 1" for s in ("train", "valid")},
@@ -170,6 +202,16 @@ ASKED = {
         {"t.csv": "file,label / 0.png,cat / 1.png,dog / 2.png,cat"},
         {"--reading t.csv": "train: cat dog cat", "--reading folders": "train: day day night"},
     ),
+    "a diagnosis beside hospitals": (
+        "north/{a,b}.png south/{c,d}.png",
+        {"t.csv": "file,dx / a.png,cat / b.png,dog / c.png,cat / d.png,dog"},
+        {"--label-column dx": "train: cat dog cat dog", "--reading folders": "train: north north south south"},
+    ),
+    "labels in JSON": (
+        "north/{a,b}.png south/{c,d}.png",
+        {"t.json": '{"a.png": "cat", "b.png": "dog", "c.png": "cat"}'},
+        {"--reading folders": "train: north north south south"},
+    ),
     "folds": (
         "fold{1,2}/{cat,dog}/0.png",
         {},
@@ -222,6 +264,19 @@ REFUSED = {
     "half a character": (FOUR, {"t.csv": r'id,label / 0,"[""\ud83d""]"'}, "stands for no character"),
     "segmentation": ("{images,masks}/{0,1}.png", {}, "no class folders"),
     "flat splits": ("{seg_train,seg_test}/{0,1}.png", {}, "no class folders"),
+    "labels deep in a repository": (
+        "doc/a.png src/data/images/{b,c,d,e,f}.png",
+        {"src/data/labels.csv": "images/b.png 1 / images/c.png 0 / images/d.png 1 / images/e.png 0 / images/f.png 0"},
+        "--data .*labels.csv --label-column 'column 2'",
+    ),
+    "patients": ("patient_0{1,2,3}/0.png", {}, "look like patients or cases"),
+    "coco": ("{cat,dog}_{1,2}.jpg", {"a.json": '{"images": [{"id": 1, "file_name": "cat_1.jpg"}]}'}, "COCO export"),
+    "voc": ("JPEGImages/a.jpg", {"Annotations/a.xml": "<annotation><object><bndbox>"}, "Pascal VOC export"),
+    "yolo": ("{train,val}/images/a.jpg", {"train/labels/a.txt": "0 0.5 0.5 0.2 0.1"}, "YOLO export"),
+    "an old workbook": ("{north,south}/0.png labels.xls", {}, "labels.xls could hold the labels"),
+    "videos": ("{cat,dog}/0.mp4", {}, r"2 \.mp4\. Videos"),
+    "lists that overlap": ("{cat,dog}/a.png", {"train.txt": "cat/a / dog/a", "test.txt": "cat/a"}, "split by"),
+    "good parts alone": ("train/good/0.png test/{good,crack}/0.png", {}, "anomaly detection"),
     "cameras": ("{IMG,DSC}_{1,2}.jpg", {}, "no class folders"),
 }
 

@@ -48,15 +48,14 @@ def values_of(source, shape, levels=(0, 4095)):
     return load(source, spec).train.inputs() if source.is_dir() else kc.data.read_images([source], spec)
 
 
-def test_dicom_is_rescaled_and_shares_one_scale(tmp_path):
+def test_dicom_is_rescaled(tmp_path):
     write_dicom(tmp_path / "0" / "a.dcm", SLICE // 2, RescaleSlope=2, RescaleIntercept=-1024)
     write_dicom(tmp_path / "0" / "b.DCM", (SLICE // 4).astype("int16") - 500)
     write_dicom(tmp_path / "1" / "1.2.840.7", 4095 - SLICE, "MONOCHROME1", RescaleSlope=1, RescaleIntercept=-1024)
     write_dicom(tmp_path / "1" / "report.dcm", None)
     data = load(tmp_path)
-    black, white = data.preparation["levels"]
     expected = [SLICE // 2 * 2 - 1024.0, SLICE // 4 - 500.0, SLICE - 1024.0]
-    np.testing.assert_allclose(data.train.inputs()[..., 0] / 255 * (white - black) + black, expected, atol=0.01)
+    np.testing.assert_allclose(values_of(tmp_path, (8, 10, 1), (-1024, 3071))[..., 0], expected, atol=0.01)
     assert [entry.reason for entry in data.origin.left_out] == ["a DICOM file without an image"]
 
 

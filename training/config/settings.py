@@ -67,6 +67,10 @@ def _text(name: str, value: Any) -> str:
     return os.fspath(value)
 
 
+def _patterns(name: str, value: Any) -> list[str]:
+    return [_text(name, pattern) for pattern in (value if isinstance(value, (list, tuple)) else [value])]
+
+
 def _anything(name: str, value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -136,8 +140,8 @@ class Settings:
         _anything,
         str,
         "data",
-        "a folder (also of DICOM or NIfTI files), CSV, Parquet, .npz, .npy, .mat, .zip, IDX, .ts or UCR files, a "
-        "TensorFlow Datasets name, or 'sample'",
+        "a folder (also of DICOM or NIfTI files), CSV, .xlsx, Parquet, .npz, .npy, .mat, HDF5, IDX, .ts or UCR "
+        "files, a .zip or .tar, a TensorFlow Datasets name, or 'sample'",
     )
     image_size: Any = _setting(
         None,
@@ -160,6 +164,16 @@ class Settings:
         str,
         "data",
         "new names: a=cat,b=dog, or cat,dog in sorted order, or a file of either",
+    )
+    exclude: Any = _setting(
+        None, _patterns, list, "data", "files or folders to leave out, such as '*_mask.png'; it may be repeated"
+    )
+    label_pattern: str | None = _setting(
+        None,
+        _text,
+        str,
+        "data",
+        r"a regular expression that finds each file's class in its path, such as '_(\w+)\.jpg'",
     )
     file_column: str | None = _setting(None, _text, str, "data", "the CSV's column of file names")
     label_column: str | None = _setting(None, _text, str, "data", "the CSV's column of labels")

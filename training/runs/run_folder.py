@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +17,8 @@ from keras_capsules._utils import files, outputs
 from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data.dataset import Assignment
+from keras_capsules.models.migrations import migrated
+from keras_capsules.spec import Preprocessing
 from keras_capsules.training.config import recipe_files
 from keras_capsules.training.config.settings import Settings
 from keras_capsules.training.loop.devices import Replicas
@@ -124,6 +127,14 @@ class RunFolder:
         text = io.StringIO(self._read("splits.csv").decode("utf-8-sig"), newline="")
         rows = [Assignment(*row) for row in csv.reader(text) if row][1:]
         return migrations.stored_splits(self.record(), recipe.protocol, rows)
+
+    def preprocessing(self) -> Preprocessing | None:
+        """That of the run that is to go on, if it has saved a model. Its data is read on the same scales again."""
+        with contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError):
+            if self.settings() and (content := self._read(MODEL)):
+                config = json.loads(zipfile.ZipFile(io.BytesIO(content)).read("config.json"))["config"]
+                return Preprocessing.from_dict(migrated(config)["spec"]["preprocessing"])
+        return None
 
     def finished_epochs(self) -> list[int]:
         with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):

@@ -19,12 +19,17 @@ from keras_capsules.data.listing import canonical, contents, find_files, find_im
 
 _CONTAINER = re.compile(r"(?i)(jpeg|all_?)?(images?|imgs?)|data(set)?|jpe?g|png|files")
 _NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed|all(_classes)?|pred(ict(ion)?)?")
+_UNLABELLED = re.compile(r"(?i)_*(un-?labell?ed|no[-_ ]?labels?|not[-_ ]?labell?ed|unannotated|unsorted|to[-_ ]?label)")
 _MASKS = re.compile(
     r"(?i)(\w+[-_ ])?(masks|segmentations)|mask|seg|gt|ground[-_ ]?truth|annotations?|labels|thumbnails"
 )
 _MASK_FILE = re.compile(r"(?i)(.+?)[-_ ](mask|seg|segmentation|gt)(_\d+)?")
 _PORTION = re.compile(r"(?i)(.*[-_ ])?(part|batch|fold|shard|chunk|images|imgs|set|subset)[-_ ]?\d+")
 _VERSION = re.compile(r"(?i)colou?r|gr[ae]yscale|segmented|original|augmented|raw|(pre)?processed|resized|cropped")
+_CASE = re.compile(
+    r"(?i)(.*[-_ ])?(patient|pat|pt|participant|volunteer|donor|case|study|exam|mrn|sub(?=-))[-_ ]?(id)?[-_ ]?\d+|"
+    r"(LIDC|TCGA|BraTS)\D.*\d.*|\d+(\.\d+){5,}"
+)
 _EVALUATION = ("eval", "evaluation")
 
 Classes = list[tuple[str, Path]]  # each class's name and folder
@@ -135,12 +140,13 @@ def _class_folders(folder: Path, request: Request) -> Classes:
     copies = [path for path in inner if 1 < len(_below(path)) == len(names) - 1]
     copies = [path for path in copies if _names(_below(path)) == names - {path.name}]
     request.leave_out("a second copy of the class folders", copies)
-    inner = [path for path in inner if path not in copies]
+    request.leave_out("no labels", unlabelled := [path for path in inner if _UNLABELLED.fullmatch(path.name)])
+    inner = [path for path in inner if path not in copies + unlabelled]
     containers = [path for path in inner if _CONTAINER.fullmatch(path.name)]
     if len(containers) == 1 < len(inner) and not request.picks("classes"):
         rest = [path for path in inner if path != containers[0]]
         if all(_MASKS.fullmatch(path.name) for path in rest):
-            request.leave_out("masks or annotations", rest)
+            request.leave_out("masks or annotations", rest, are_companions=True)
             return _class_folders(containers[0], request)
         if len(_below(containers[0])) > 1:
             whole: Reading[Path | None] = Reading("classes", f"the classes {some(sorted(names))}", None)
@@ -193,7 +199,7 @@ def _images_of(folder: Path, request: Request) -> list[str]:
     masks = set(filter(is_mask, files))
     if len(masks) == len(files):
         return files
-    request.leave_out("masks or annotations; --reading with-masks keeps them", sorted(masks))
+    request.leave_out("masks or annotations; --reading with-masks keeps them", sorted(masks), are_companions=True)
     return [file for file in files if file not in masks]
 
 
@@ -217,6 +223,7 @@ def _from_a_table(split: str, folder: Path, known: set[str], request: Request) -
             request.notes.append(f"{path} does not label {folder}: {error}")
             continue
         if part and part.files and spelled.keys() >= set(part.labels):
+            request.reads(path)
             request.notes.append(f"The labels of {folder} come from {path}.")
             return Part(part.files, np.array([spelled[name] for name in part.labels], object))
     return None
@@ -276,6 +283,13 @@ def is_portions(data: RawData) -> bool:
     names = set(next(iter(data.parts.values())).labels)
     odd = [name for name in names if _PORTION.fullmatch(name) or _CONTAINER.fullmatch(name) or split_in(name)]
     return 2 * len(odd) >= len(names)
+
+
+def are_cases(data: RawData, or_numbers: bool = False) -> bool:
+    """Whether the classes are named like patients or studies, or, with `or_numbers`, are numbered in any way."""
+    names = set(next(iter(data.parts.values())).labels)
+    pattern = re.compile(r".*\d.*") if or_numbers else _CASE
+    return len(names) > 2 and all(map(pattern.fullmatch, names))
 
 
 def split_folders(folder: Path, request: Request) -> dict[str, Path]:

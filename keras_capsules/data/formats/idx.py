@@ -42,6 +42,7 @@ def read(files: Mapping[str, Mapping[str, Path]], request: Request) -> RawData:
     for split, pair in files.items():
         if len(pair) < 2:
             raise DataError(f"{next(iter(pair.values()))} needs its partner: IDX images and labels come in pairs.")
+        request.reads(*pair.values())
         images = arrays.upright(_array(pair["images"]), pair["images"], request)
         parts[split] = arrays.checked(images, _array(pair["labels"]), str(pair["images"]), request)
     return RawData(parts, "IDX files")

@@ -107,6 +107,7 @@ class RawData:
         in_memory: Whether a program passed the arrays.
         aliases: The names under which files are stored in a run, where their own would name a patient.
         identities: The patient IDs behind groups that are only numbered.
+        inventory: How many of a folder's files are used, companions, excluded and unexplained.
     """
 
     parts: dict[str, Part]
@@ -116,6 +117,13 @@ class RawData:
     in_memory: bool = False
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
     identities: dict[str, str] = dataclasses.field(default_factory=dict)
+    inventory: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def keep(self, is_wanted: Callable[[str], object]) -> None:
+        """Drops the files for which `is_wanted` is false, and the splits that are then empty."""
+        masks = {name: np.array([bool(is_wanted(x)) for x in part.files], bool) for name, part in self.parts.items()}
+        parts = {name: part.take(masks[name]) if part.files else part for name, part in self.parts.items()}
+        self.parts = {name: part for name, part in parts.items() if len(part.labels)}
 
     def labels_by_file(self) -> dict[str, Label]:
         pairs = (pair for part in self.parts.values() for pair in zip(part.files, part.labels))

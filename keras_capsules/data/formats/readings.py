@@ -1,6 +1,7 @@
 """The ways in which a source could be read, and the choice among them."""
 
 import dataclasses
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,8 +50,11 @@ class Request:
     kind: InputKind | None = None  # that `--reading` names, if it is more than a layout
     confined_to: Path | None = None  # an unpacked archive, outside which no path may lead
     indexes: dict[tuple[Path, str | None], FileIndex] = dataclasses.field(default_factory=dict)  # by folder and split
+    root: Path | None = None  # the folder that was given
     needs_groups: bool = False  # splits will be made, so groups that are in doubt are an error
     has_known_groups: bool = True  # or else the groups that were found are only relatives
+    files_read: set[str] = dataclasses.field(default_factory=set)  # those that the data or its labels come from
+    companions: set[str] = dataclasses.field(default_factory=set)  # files that belong to inputs, such as masks
     used: set[str] = dataclasses.field(default_factory=set)
     picked: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -64,9 +68,14 @@ class Request:
 
     def trial(self) -> "Request":
         """The same settings, for a look that leaves no trace."""
-        return Request(self.settings, self.layout, self.channels, self.kind, self.confined_to, self.indexes)
+        return Request(self.settings, self.layout, self.channels, self.kind, self.confined_to, self.indexes, self.root)
 
-    def leave_out(self, reason: str, paths: Sequence[object]) -> None:
+    def reads(self, *paths: Path) -> None:
+        self.files_read.update(map(os.path.normpath, paths))
+
+    def leave_out(self, reason: str, paths: Sequence[object], are_companions: bool = False) -> None:
+        if are_companions:
+            self.companions.update(os.path.normpath(str(path)) for path in paths)
         if paths:
             self.left_out.setdefault(reason, []).extend(map(str, paths))
 

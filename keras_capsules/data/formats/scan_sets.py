@@ -1,8 +1,8 @@
 """What the files of scans say of one another: which are slices of one volume, and which are of one patient."""
 
 import collections
+import hashlib
 import os
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -74,38 +74,50 @@ def _group_by_patient(data: RawData, headers: Headers, request: Request) -> None
         return
     unit = "patient" if has_patients else "study"
     for part in data.parts.values():
-        others = part.groups or [""] * len(part.files)
-        part.groups = [f"{unit} {numbers[keys[file]]}" if keys.get(file) else g for file, g in zip(part.files, others)]
+        own = [keys.get(file) or group for file, group in zip(part.files, part.groups or [""] * len(part.files))]
+        part.groups = [key and f"{unit} {numbers.setdefault(key, len(numbers) + 1)}" for key in own]
     data.identities = {f"{unit} {number}": key for key, number in numbers.items()}
     request.has_known_groups = True
     data.reading += f", groups from {'PatientID' if has_patients else 'StudyInstanceUID'}"
 
 
-def _without_patients(names: Sequence[str], headers: Headers) -> dict[str, str]:
-    """Files and folders are often named after the patient, and a run stores their paths."""
-    patients = dict.fromkeys(header.patient or header.study for header in headers.values())
-    numbers, aliases = {patient: number for number, patient in enumerate(patients, 1)}, {}
-    for name in names:
-        if header := headers.get(name.files[0] if isinstance(name, Slices) else name):
-            words = [word for word in (header.patient, *re.split(r"[\W_]", header.patient_name)) if len(word) > 3]
-            pattern = "|".join(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])" for word in words)
-            alias = f"patient-{numbers[header.patient or header.study]}"
-            aliases[name] = re.sub(pattern, alias, name, flags=re.IGNORECASE) if words else name
+def _aliases(names: Sequence[str]) -> dict[str, str]:
+    """Any part of a path may name the patient, so a run stores the start of each file's SHA-256 in its place."""
+    aliases, counts = {}, collections.Counter[str]()
+    for name in progress(names, "Naming files"):
+        with open(min(name.files) if isinstance(name, Slices) else name, "rb") as file:
+            counts[alias := f"dicom-{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}"] += 1
+        aliases[name] = alias + f"-{counts[alias]}" * (counts[alias] > 1)
     return aliases
 
 
-def arrange(data: RawData, request: Request) -> None:
+def number_groups(data: RawData) -> None:
+    """Likewise for groups that come from a table or from the paths."""
+    numbers: dict[str, str] = {}
+    for part in (part for part in data.parts.values() if part.groups and not data.identities):
+        part.groups = [x and numbers.setdefault(x, f"group {len(numbers) + 1}") for x in part.groups or ()]
+    data.identities |= {number: group for group, number in numbers.items()}
+
+
+def headers_in(data: RawData) -> dict[str, dicom.Header]:
+    return headers_of([file for part in data.parts.values() for file in part.files])
+
+
+def leave_out_non_images(data: RawData, headers: dict[str, dicom.Header], request: Request) -> None:
+    """From the data and from its headers."""
+    others = {file: headers.pop(file) for file in list(headers) if not headers[file].frames or headers[file].is_derived}
+    for reason, has_pixels in (("a DICOM file without an image", False), ("a segmentation or a dose map", True)):
+        request.leave_out(reason, [file for file, x in others.items() if bool(x.frames) == has_pixels], True)
+    splits = list(data.parts)
+    data.keep(lambda file: file not in others)
+    if empty := [split for split in splits if split not in data.parts]:
+        raise DataError(f"None of the DICOM files of the {empty[0]} split holds an image.")
+
+
+def arrange(data: RawData, headers: Headers, request: Request) -> None:
     """Groups the DICOM files of `data`, and joins slices for a model of volumes or for `--reading volumes`."""
     if not all(part.files for part in data.parts.values()):
         return
-    headers = headers_of([file for part in data.parts.values() for file in part.files])
-    blank = [file for file, header in headers.items() if not header.frames]
-    headers = {file: header for file, header in headers.items() if header.frames}
-    request.leave_out("a DICOM file without an image", blank)
-    for split, part in data.parts.items() if blank else ():
-        data.parts[split] = part.take(~np.isin(part.files, blank))
-    if empty := [split for split, part in data.parts.items() if not part.files]:
-        raise DataError(f"None of the DICOM files of the {empty[0]} split holds an image.")
     is_asked = plain(request.settings.get("group_column", "PatientID")) == "patientid"
     if headers and is_asked and "group_pattern" not in request.settings:
         request.get("group_column")
@@ -118,4 +130,4 @@ def arrange(data: RawData, request: Request) -> None:
     elif request.layout is None and sizes and np.median(list(sizes.values())) > 2:
         request.notes.append("Each DICOM slice is one input. --reading volumes makes a volume of each series.")
     request.picks(f"{request.layout}s")
-    data.aliases = _without_patients([name for part in data.parts.values() for name in part.files], headers)
+    data.aliases = _aliases([name for part in data.parts.values() for name in part.files]) if headers else {}

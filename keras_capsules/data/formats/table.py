@@ -1,16 +1,29 @@
 """Every format, and the one reading of a path."""
 
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keras_capsules._utils.errors import DataError
-from keras_capsules.data.formats import file_names, folders, idx, limits, scan_sets, ts_files
+from keras_capsules.data.formats import (
+    annotations,
+    file_names,
+    folders,
+    idx,
+    inventory,
+    label_pattern,
+    limits,
+    masks,
+    scan_sets,
+    ts_files,
+)
 from keras_capsules.data.formats.arrays import array_files
 from keras_capsules.data.formats.raw_data import Format, Proposal, RawData
 from keras_capsules.data.formats.readings import DOUBTFUL, Request
-from keras_capsules.data.formats.split_names import split_in
+from keras_capsules.data.formats.split_names import split_in, split_named
 from keras_capsules.data.formats.tables import metadata, parquet, text_tables
 from keras_capsules.data.formats.tables.cells import divide_alike
-from keras_capsules.data.listing import contents, images_among, is_image
+from keras_capsules.data.listing import contents, excluding, find_files, images_among, is_image, matcher
 
 FORMATS = {  # by the name that `--reading` takes
     "idx": idx.FORMAT,
@@ -20,7 +33,9 @@ FORMATS = {  # by the name that `--reading` takes
     "parquet": parquet.FORMAT,
     "arrays": array_files.FORMAT,
     "file-names": file_names.FORMAT,
+    "pattern": label_pattern.FORMAT,
 }
+_FROM_PATHS = ("folders", "file-names", "pattern")
 _FOR_TABLES = ("file_column", "label_column", "label_separator", "images")
 
 
@@ -33,10 +48,18 @@ def _is_data(name: str) -> bool:
     return not name.lower().endswith(".txt") and format_of(Path(name)) is not None
 
 
+def _is_whole_set(folder: Path) -> bool:
+    """As in a repository that has its splits in `dataset/`, beside its samples and its code."""
+    return folder.name.lower() in ("data", "dataset") and len(set(map(split_named, contents(folder)[0])) - {None}) > 1
+
+
 def _unwrapped(path: Path) -> Path:
     """Goes down through folders that hold nothing but one more, unless that is a class or a split."""
     while path.is_dir():
         inner, names = contents(path)
+        if len(whole := [name for name in inner if _is_whole_set(path / name)]) == 1 and not any(map(split_in, inner)):
+            path /= whole[0]
+            continue
         if len(inner) != 1 or any(map(_is_data, names)) or images_among(path, names) or text_tables.in_folder(path):
             break
         below, names = contents(path / inner[0])
@@ -53,52 +76,39 @@ def _trial(path: Path, kind: str, name: str, request: Request) -> RawData:
     return next(proposal for proposal in FORMATS[kind].propose(path, trial) if proposal.name == name).value()
 
 
-def _contradicts(path: Path, table: Proposal, request: Request) -> bool:
-    """Whether a table beside class folders gives their images other classes, and is not mere information on them."""
+def _rank_beside(by_folder: Proposal, table: Proposal, path: Path, request: Request) -> None:
+    """A table that gives the images of class folders other classes is as likely as those, and any other is not."""
     try:
-        by_folder = _trial(path, "folders", "folders", request)
+        classes = _trial(path, "folders", "folders", request)
     except DataError:
-        return True
-    if not by_folder.parts or folders.is_portions(by_folder):
-        return True
+        return
+    if not classes.parts or folders.is_portions(classes):
+        return
     try:
-        by_table = _trial(path, "table", table.name, request)
+        listed = _trial(path, "table", table.name, request)
     except DataError:
-        return False
-    of_folder, of_table = by_folder.labels_by_file(), by_table.labels_by_file()
-    files = [file for file in of_table if file in of_folder]
-    return by_table.named_labels and not divide_alike([[labels[f] for f in files] for labels in (of_folder, of_table)])
+        table.rank = DOUBTFUL
+        return
+    of_folder, of_table = classes.labels_by_file(), listed.labels_by_file()
+    pairs = [[labels[file] for file in of_table if file in of_folder] for labels in (of_folder, of_table)]
+    if not listed.named_labels or divide_alike(pairs):
+        table.rank += 1
+    elif len(set(zip(*pairs))) == len(set(pairs[0])) and folders.are_cases(classes, or_numbers=True):
+        by_folder.rank = DOUBTFUL  # the table gives each numbered folder its label
 
 
-def _nothing(path: Path) -> DataError:
-    if path.is_dir():
-        archives = [name for name in contents(path)[1] if name.lower().endswith(".zip")]
-        return DataError(
-            f"{path} has no class folders with images. Put each class's images into a folder of its name, or give a "
-            "CSV of file names and labels. --reading file-names takes the class from names such as cat.12.jpg. "
-            "Signals are read from .tsv, .csv and .ts files and from arrays."
-            + "".join(f" To read {name}, give that file as the data." for name in archives[:1])
-        )
-    hint = "Use predict for single images." if is_image(path.name) else "Unpack archives, and save sheets as CSV."
-    titles = ", ".join(row.title for row in FORMATS.values() if row.title)
-    return DataError(f"{path} is no folder, {titles} or .zip file. {hint}")
-
-
-def read(path: Path, request: Request) -> RawData:
-    """Takes the one reading of a file or a folder, or lists the possible ones in an error."""
-    try:
-        with limits.memory_errors(path):
-            return _read(_unwrapped(path), request)
-    finally:
-        folders.forget()
-
-
-def _read(path: Path, request: Request) -> RawData:
+def _chosen(path: Path, files: Sequence[str], request: Request) -> tuple[str, Callable[[], RawData]]:
+    """The format, and what reads the path in it."""
     kinds = [kind for kind in FORMATS if request.picks(kind)] or list(FORMATS)
     proposed = {kind: list(FORMATS[kind].propose(path, request)) for kind in kinds}
-    proposals = [proposal for of_kind in proposed.values() for proposal in of_kind]
-    if not proposals:
-        raise _nothing(path)
+    if not (proposals := [proposal for of_kind in proposed.values() for proposal in of_kind]):
+        if path.is_dir():
+            raise inventory.refusal(path, files)
+        hint = "Use predict for single images." if is_image(path.name) else "Save a table as CSV or .xlsx."
+        titles = ", ".join(row.title for row in FORMATS.values() if row.title)
+        raise DataError(
+            f"{path} is no folder, {titles}, .zip or .tar file. {annotations.detection_export([str(path)]) or hint}"
+        )
     for_tables = any(setting in request.settings for setting in _FOR_TABLES)
     for by_folder in proposed.get("folders", ()):
         rivals = [table for table in proposed.get("table", ()) if table.rank <= by_folder.rank]
@@ -106,15 +116,59 @@ def _read(path: Path, request: Request) -> RawData:
             by_folder.rank = DOUBTFUL + 3
         elif by_folder.rank == 1 and not any(table.name in request.asked for table in rivals):
             for table in rivals:
-                table.rank += not _contradicts(path, table, request)
+                _rank_beside(by_folder, table, path, request)
+    if (
+        min(proposal.rank for proposal in proposals) >= DOUBTFUL
+        and not request.asked
+        and annotations.detection_export(files)
+    ):
+        raise inventory.refusal(path, files)
     start = request.take(f"{path} can be read in several ways.", proposals)
     for other in proposals:
-        if other.value is not start and other.rank < DOUBTFUL and not request.asked:
+        if other.value is not start and other.rank < DOUBTFUL and not request.asked and not proposed.get("pattern"):
             request.notes.append(f"{path} can also be read with {request.flag(other)}, for {other.title}.")
+    return next(kind for kind in kinds if any(start is proposal.value for proposal in proposed[kind])), start
+
+
+def _read(path: Path, files: Sequence[str], is_excluded: Callable[[str], object], request: Request) -> RawData:
+    kind, start = _chosen(path, files, request)
     data = start()
+    data.keep(lambda file: not is_excluded(file))
     if not data.parts:
-        raise DataError(f"{path} holds no labelled images.")
-    if any(start is proposal.value for kind in ("folders", "file-names") for proposal in proposed.get(kind, ())):
+        raise inventory.refusal(path, files) if path.is_dir() else DataError(f"{path} holds no labelled images.")
+    is_confirmed = kind == "pattern" or request.picks(kind) or "label_column" in request.settings
+    is_confirmed |= kind == "table" and bool(request.picked)
+    if kind in _FROM_PATHS:
+        masks.leave_out(data, request)
+    annotations.examine(data, path, inventory.unused(data, files, request), kind, is_confirmed, request)
+    if kind == "folders" and not is_confirmed and folders.are_cases(data):
+        raise DataError(
+            f"The folders of {path}, such as {next(iter(data.parts.values())).labels[0]!r}, look like patients or "
+            "cases, and not like classes. Give a table with each folder's label as the data, or --label-pattern if "
+            "the paths have the labels. --reading folders confirms that they are the classes."
+        )
+    if kind in _FROM_PATHS:
         metadata.add_groups(data, path, request)
-    scan_sets.arrange(data, request)
+    return data
+
+
+def read(path: Path, request: Request) -> RawData:
+    """Takes the one reading of a file or a folder, or lists the possible ones in an error."""
+    request.root, patterns = path if path.is_dir() else path.parent, request.get("exclude") or ()
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    is_excluded = matcher(request.root, patterns) if patterns else lambda file: False
+    try:
+        with limits.memory_errors(path):
+            files = list(map(os.path.normpath, find_files(path))) if path.is_dir() else []
+            with excluding(is_excluded):
+                data = _read(_unwrapped(path), [file for file in files if not is_excluded(file)], is_excluded, request)
+    finally:
+        folders.forget()
+    for pattern in patterns:
+        if not any(map(matcher(request.root, [pattern]), files or find_files(request.root))):
+            request.warnings.append(f"--exclude {pattern!r} has no effect: no file fits it.")
+    scan_sets.leave_out_non_images(data, headers := scan_sets.headers_in(data), request)
+    if files:
+        inventory.take_stock(data, files, is_excluded, request)
+    scan_sets.arrange(data, headers, request)
     return data

@@ -37,6 +37,7 @@ def _header(lines: Iterator[tuple[int, str]], path: Path) -> dict[str, list[str]
 
 def parse(path: Path, request: Request) -> tuple[np.ndarray, list[str] | None]:
     """The recordings, and their classes if they have any."""
+    request.reads(path)
     numbered = enumerate(map(str.strip, read_text(path).splitlines()), 1)
     lines = ((number, line) for number, line in numbered if line and line[0] not in "#%")
     tags = _header(lines, path)

@@ -1,4 +1,4 @@
-"""Which of the named arrays in `.npz`, `.npy` and MATLAB files hold the images, the labels and the groups."""
+"""Which of the named arrays in NumPy, MATLAB and HDF5 files hold the images, the labels and the groups."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules._utils.types import Shape
 from keras_capsules.data.formats import limits
-from keras_capsules.data.formats.arrays import arrays, matlab, matlab_files, numpy_files
+from keras_capsules.data.formats.arrays import arrays, hdf5_files, matlab, matlab_files, numpy_files
 from keras_capsules.data.formats.raw_data import Format, Part, Proposal, RawData, Unnamed
 from keras_capsules.data.formats.readings import Reading, Request
 from keras_capsules.data.formats.split_names import SPLITS, split_in, split_named, words_of
@@ -20,7 +20,9 @@ from keras_capsules.data.formats.tables.cells import Table, plain
 from keras_capsules.data.formats.tables.groups import GroupReader, names_relatives, unit_of
 from keras_capsules.data.listing import contents
 
-SUFFIXES = (".npz", ".npy", ".mat")
+_READERS = {".npz": numpy_files, ".npy": numpy_files, ".mat": matlab_files}
+_READERS |= dict.fromkeys(hdf5_files.SUFFIXES, hdf5_files)
+SUFFIXES = tuple(_READERS)
 _ROLES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "data"), "images"),
     **dict.fromkeys(("signals", "signal", "recordings", "spectra", "volumes"), "images"),
@@ -33,7 +35,7 @@ def _is_matlab(path: Path) -> bool:
 
 
 def _keys(path: Path) -> list[str]:
-    return matlab_files.names(path) if _is_matlab(path) else numpy_files.names(path)
+    return _READERS[path.suffix.lower()].names(path)
 
 
 def _words(name: str) -> list[str]:
@@ -47,7 +49,7 @@ def _role(name: str) -> str | None:
 
 def _qualifier(name: str) -> str:
     """What a name says beside its role and its split: `coarse` for `y_train_coarse`."""
-    return "_".join(word for word in _words(name) if word not in _ROLES and not split_named(word))
+    return "_".join(word for word in _words(name) if word not in (*_ROLES, "set") and not split_named(word))
 
 
 @dataclasses.dataclass
@@ -61,7 +63,7 @@ class _Array:
         return str(self.path) if self.name == self.path.stem else f"{self.key} in {self.path}"
 
     def load(self) -> np.ndarray:
-        return (matlab_files.load if _is_matlab(self.path) else numpy_files.load)(self.path, self.key)
+        return _READERS[self.path.suffix.lower()].load(self.path, self.key)
 
     def values(self) -> np.ndarray:
         """The content of an array that has a name or a number for each image or class."""
@@ -136,6 +138,7 @@ def _count_from_zero(parts: Sequence[Part], class_names: list[str], request: Req
 
 def read(files: Sequence[Path], request: Request) -> RawData:
     everything, parts, used = _arrays(files), {}, []
+    request.reads(*files)
     reader = GroupReader(request)
     if reader.asked:  # `patient_train` stands for `patient_test` too
         reader.asked = _qualifier(reader.asked)
@@ -245,4 +248,4 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
         yield Reading(name, title, functools.partial(_read_set, paths, others, request), 3 if has_splits else 4)
 
 
-FORMAT = Format(propose, ".npz, .npy, .mat", lambda path: path.suffix.lower() in SUFFIXES, _inputs)
+FORMAT = Format(propose, ".npz, .npy, .mat, HDF5", lambda path: path.suffix.lower() in SUFFIXES, _inputs)

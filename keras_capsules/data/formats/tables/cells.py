@@ -27,6 +27,10 @@ GAPS = ("", "?", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")  # a missin
 _HEAD_BYTES = 2**22
 _ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252")  # the first two only with their marks
 _MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-z]{1,6}>|&nbsp;|^\*\*(?=.*\*\*$)|(?<=\w)\*\*$|\0")
+# A file's name with spaces in a list: up to its suffix, or to the bracket of a name such as `shot (1)`.
+_SPACED_NAME = re.compile(
+    r'(?m)^(?![^\s"]*\.[A-Za-z]{3,4}(?:\s|$))[^\s"]+ [^"\n]{0,200}?(?:\.[A-Za-z]{3,4}(?= |$)|\)(?= ))'
+)
 _SIGNS = str.maketrans(",\u2212", ".-")
 _PADDING = " \t\xa0\x1a\ufeff\u200b"
 
@@ -81,6 +85,7 @@ def _separator(text: str) -> str:
     scores = {separator: regularity(separator) for separator in (";\t" if has_decimal_commas else ",;\t|")}
     best = max(scores, key=scores.__getitem__)
     has_spaces = re.search(r"(?m)^ *\S*[./]\S+ +\S|^ *\S+( +[-+\d.eE]+){8}", head)  # after a path, or between values
+    has_spaces = has_spaces or re.fullmatch(r"(\S.* -?\d+ *\n+)+", head.strip() + "\n")  # or before every label
     return best if scores[best][0] or not has_spaces else " "
 
 
@@ -101,7 +106,9 @@ def read_cells(path: Path, head: bool = False) -> tuple[np.ndarray, np.ndarray]:
     if text[:1000].count("\0") > len(text[:1000]) / 5:
         raise DataError(f"{path} is not text. Save it as CSV UTF-8.")
     with limits.parsing(path, "table", "Is a quote left open?"):
-        cells = _parse(text.replace("\0", ""), _separator(text), 2 * HEAD if head else None)
+        if (separator := _separator(text)) == " ":
+            text = _SPACED_NAME.sub(r'"\g<0>"', text)
+        cells = _parse(text.replace("\0", ""), separator, 2 * HEAD if head else None)
     edge = slice(None) if cells.shape[1] < WIDE else slice(1)  # pixels are parsed with their padding
     cells[:, edge] = np.frompyfunc(lambda cell: cell.strip(_PADDING), 1, 1)(cells[:, edge])
     filled = cells != ""

@@ -64,7 +64,7 @@ def _input_columns(sheet: Sheet, taken: Collection[int], request: Request) -> li
 
 def names_its_images(sheet: Sheet, request: Request) -> bool:
     table = sheet.table
-    return any(map(sheet.finder.matches, table.column(file_table.file_column(table, sheet.finder, request), HEAD)))
+    return any(map(sheet.finder.finds, table.column(file_table.file_column(table, sheet.finder, request), HEAD)))
 
 
 class _Reader:
@@ -157,6 +157,16 @@ def _once_each(table: Table, files: list[str], values: list[tuple[object, ...]])
     return wanted
 
 
+def _with_folders_opened(part: Part) -> Part:
+    """Each image of a folder that a row names gets that row's label, and the folder is a group."""
+    if not any(isinstance(file, file_table.Folder) for file in part.files):
+        return part
+    inside = [file.files if isinstance(file, file_table.Folder) else [file] for file in part.files]
+    rows = np.repeat(np.arange(len(inside)), list(map(len, inside)))
+    names = part.groups or list(map(os.path.basename, part.files))
+    return Part([file for files in inside for file in files], part.labels[rows], [names[row] for row in rows.tolist()])
+
+
 def _note_unlisted(parts: Iterable[Part], request: Request) -> None:
     listed = {os.path.normpath(file) for part in parts for file in part.files}
     folders = sorted({os.path.dirname(file) or "." for file in listed})
@@ -197,6 +207,7 @@ def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collectio
                 raise
             request.leave_out("no labels", [sheet.table.path])
             continue
+        request.reads(sheet.table.path)
         for split, part in parts.items():
             pieces[split].append(part)
             if names:
@@ -206,7 +217,7 @@ def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collectio
                 unnamed.append((part, sheet.table.path))
     for part, path in unnamed if class_names else ():
         part.labels = _renumbered(part.labels, class_names, class_names, path)
-    parts = {split: merged(pieces[split]) for split in SPLITS if split in pieces}
+    parts = {split: _with_folders_opened(merged(pieces[split])) for split in SPLITS if split in pieces}
     distinct = {label for part in parts.values() for label in set(part.labels)}
     if any(part.files for part in parts.values()) and not class_names:
         _note_unlisted(parts.values(), request)

@@ -1,4 +1,4 @@
-"""CSV files and their like: where the header is, and which files of a folder belong together."""
+"""CSV files, workbooks and their like: where the header is, and which files of a folder belong together."""
 
 import collections
 import functools
@@ -16,7 +16,7 @@ from keras_capsules.data.formats.arrays import arrays
 from keras_capsules.data.formats.raw_data import Format, Proposal, RawData, Unnamed
 from keras_capsules.data.formats.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.formats.split_names import sets_of, split_in
-from keras_capsules.data.formats.tables import rows, value_table
+from keras_capsules.data.formats.tables import rows, value_table, workbooks
 from keras_capsules.data.formats.tables.cells import (
     HEAD,
     WIDE,
@@ -33,11 +33,11 @@ from keras_capsules.data.formats.tables.cells import (
     stripped,
 )
 from keras_capsules.data.formats.tables.columns import FILE_NAMES, LABEL_NAMES
-from keras_capsules.data.formats.tables.file_table import Finder
+from keras_capsules.data.formats.tables.file_table import TABLE_FOLDER, Finder
 from keras_capsules.data.formats.tables.groups import unit_of
 from keras_capsules.data.listing import contents, is_image
 
-SUFFIXES = (".csv", ".tsv", ".jsonl")
+SUFFIXES = (".csv", ".tsv", ".jsonl", *workbooks.SUFFIXES)
 _TIME = re.compile(r"t|(time|sec|index|sample|step).*|")
 _MOST_TABLES = 50  # more in one folder are annotations, one for each image
 
@@ -84,8 +84,24 @@ def _json_lines(path: Path) -> Table:
     return Table(path, header, cells, np.array(list(lines)))
 
 
-def _delimited(path: Path, finder: Finder, request: Request, head: bool) -> Table:
-    cells, lines = read_cells(path, head)
+def _workbook(path: Path, finder: Finder, request: Request) -> Table:
+    """The sheet that names the images; or several that are named after splits, with a column that says so."""
+    sheets = workbooks.sheets(path)
+    if len(titles := [title for title in sheets if split_in(title)]) > 1:
+        parts = [_with_header(path, *sheets[title], finder, request) for title in titles]
+        if len({tuple(part.header) for part in parts}) > 1:
+            raise DataError(f"The sheets {some(titles)} of {path} must have the same columns.")
+        cells = [np.c_[part.cells, [title] * len(part.cells)] for part, title in zip(parts, titles)]
+        lines = np.concatenate([part.lines for part in parts])
+        return Table(path, [*parts[0].header, "split"], np.concatenate(cells), lines, parts[0].named)
+    names_images = {title: any(map(finder.finds, cells[:HEAD, :WIDE].flat)) for title, (cells, _) in sheets.items()}
+    readings = [Reading(title, "that sheet", title, not names_images[title]) for title in sheets]
+    return _with_header(
+        path, *sheets[request.take(f"Which sheet of {path} holds the labels?", readings)], finder, request
+    )
+
+
+def _with_header(path: Path, cells: np.ndarray, lines: np.ndarray, finder: Finder, request: Request) -> Table:
     start, named = _header_row([stripped(row) for row in cells[:HEAD]], finder, request)
     header = stripped(cells[start])
     width = max(i for i, cell in enumerate(header) if cell) + 1 if any(header) else 1
@@ -111,7 +127,12 @@ def sheet_of(path: Path, split: str, request: Request, head: bool = False) -> ro
     """A file's table, or with `head` at least its first rows."""
     finder = Finder(path, request)
     with limits.memory_errors(path):
-        table = _json_lines(path) if path.suffix.lower() == ".jsonl" else _delimited(path, finder, request, head)
+        if path.suffix.lower() in workbooks.SUFFIXES:
+            table = _workbook(path, finder, request)
+        elif path.suffix.lower() == ".jsonl":
+            table = _json_lines(path)
+        else:
+            table = _with_header(path, *read_cells(path, head), finder, request)
     return rows.Sheet(table, split, finder)
 
 
@@ -125,13 +146,10 @@ def read(files: Mapping[str, Path], request: Request, known: Collection[str] = (
 def in_folder(folder: Path) -> list[Path]:
     """The tables that might hold labels. Text files count only where their names say so."""
     paths = [folder / name for name in contents(folder)[1] if "submission" not in name.lower()]
-    candidates = [path for path in paths if path.suffix.lower() in SUFFIXES] or [
-        path
-        for path in paths
-        if path.suffix.lower() == ".txt"
-        and (split_in(path.stem) or re.search("(?i)label|annot", path.stem))
-        or value_table.UCR_NAME.fullmatch(path.name)
-    ]
+    candidates = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    lists = [path for path in paths if path.suffix.lower() == ".txt" or value_table.UCR_NAME.fullmatch(path.name)]
+    if not any(split_in(path.stem) for path in candidates):
+        candidates += [x for x in lists if split_in(x.stem) or not candidates and re.search("(?i)label|annot", x.stem)]
     return candidates if len(candidates) <= _MOST_TABLES else []
 
 
@@ -145,7 +163,8 @@ def _rank(path: Path, request: Request) -> int:
 
 
 def sets_in(folder: Path) -> dict[str, dict[str, Path]]:
-    sets = sets_of(in_folder(folder), lambda path: path.stem)
+    apart = [path for name in contents(folder)[0] if TABLE_FOLDER.fullmatch(name) for path in in_folder(folder / name)]
+    sets = sets_of(in_folder(folder) + apart, lambda path: path.stem)
     inside = [path for name in contents(folder)[0] if split_in(name) for path in in_folder(folder / name)]
     for name, files in sets_of(inside, lambda path: f"{path.stem} {path.parent.name}").items():
         sets[f"{name}-in-folders" if name in sets else name] = files
@@ -178,6 +197,8 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
 
 def _down_the_columns(path: Path, channels: int) -> np.ndarray | None:
     """The one recording of a table that has a column for each channel, perhaps after one for the time."""
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        return None
     first = read_cells(path, head=True)[0][0]
     has_time = len(first) == channels + 1 and bool(_TIME.fullmatch(plain(first[0])))
     if len(first) != channels + has_time or len(first) == 1 and value_table.is_value_cell(first[0]):
@@ -192,4 +213,4 @@ def _inputs(path: Path, shape: Shape, request: Request) -> Unnamed:
     return {str(path): rows.unlabelled(sheet_of(path, "test", request), shape, request)}
 
 
-FORMAT = Format(propose, "CSV", is_table, _inputs)
+FORMAT = Format(propose, "CSV, .xlsx", is_table, _inputs)
