@@ -17,6 +17,7 @@ from keras_capsules.seen import SeenInputs
 Layout = Literal["vector", "signal", "image", "volume"]
 LabelKind = Literal["single", "multi"]
 Fit = Literal["stretch", "pad"]
+Resize = Literal["antialiased", "bilinear", "nearest"]
 ScoreKind = Literal["lengths", "probabilities", "logits", "other"]
 SCALES = ("levels", "window", "spacing")  # the fields of `Preprocessing` that are measured on the training data
 _LAYOUTS: dict[int, Layout] = {2: "signal", 3: "image", 4: "volume"}  # by the rank of one input
@@ -79,6 +80,8 @@ class Preprocessing:
         min_steps: The length of the shortest recording that the model was trained on.
         window: The stretch of `levels` that gets most of the grey levels, such as the soft tissue in CT.
         spacing: The millimetres between an input's voxels, to which volumes are resampled.
+        resize: How an image is stretched: bilinearly with antialiasing, as `train` does it; without, as Keras's
+            loaders do; or to the nearest pixel.
     """
 
     levels: tuple[float, float] | None = None
@@ -89,8 +92,10 @@ class Preprocessing:
     min_steps: int | None = None
     window: tuple[float, float] | None = None
     spacing: tuple[float, float, float] | None = None
+    resize: Resize = "antialiased"
 
     def __post_init__(self) -> None:
+        checks.choice('preparation["resize"]', self.resize, get_args(Resize))
         checks.choice('preparation["fit"]', self.fit, get_args(Fit))
 
     @classmethod
@@ -116,6 +121,16 @@ class Preprocessing:
         }
 
 
+class CrossValidation(TypedDict):
+    """A model's out-of-fold answers for its training inputs, as `inference/cross_validated.py` writes them."""
+
+    folds: int  # 1 for a single held-out part, which has chosen a fine-tuned backbone
+    count: int
+    digests: str  # this and the following are arrays in base64
+    classes: str
+    signals: dict[str, str]
+
+
 class Calibration(TypedDict):
     """What `keras_capsules.calibrate` found. It holds for one set of weights."""
 
@@ -126,6 +141,7 @@ class Calibration(TypedDict):
     offset: float | None  # added to each logit of a multi-label model
     ood_statistics: dict[str, list[float]]  # the mean and standard deviation of each out-of-distribution signal
     threshold: float | None  # the highest out-of-distribution score of a known input; None if too few inputs tell
+    cross_validation: NotRequired[CrossValidation]  # of a model that has trained on all inputs
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ from keras_capsules.layers.base import NoCouplings
 from keras_capsules.layers.kernel_bank import BankCapsules, KernelBank
 from keras_capsules.layers.recording import Call
 from keras_capsules.models import anatomy
+from keras_capsules.models.backbones.statistics import BlockStatistics
 
 Grid = tuple[int, ...]
 
@@ -76,19 +77,38 @@ def _vote_shares(head: keras.Layer, call: Call, scores: np.ndarray, labels: np.n
     return parts / (np.abs(parts).sum(axis=1, keepdims=True) + 1e-12) * scores[rows, labels, None]
 
 
-def _through_bank(calls: list[Call], routed: Call, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`(batch, steps)`. Under its couplings a capsule is linear in the features, and each is a mean over windows."""
-    [bank], [primary] = (
-        [call for call in calls if isinstance(call.layer, kind)] for kind in (KernelBank, BankCapsules)
-    )
+def _readouts(routed: Call, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Under its couplings a score is linear in the primary capsules `(batch, 1, types, dim)`, with these factors."""
     layer, rows = routed.layer, np.arange(len(labels))
     couplings = _array(layer.couplings(routed.inputs))[rows, -1, :, labels] * layer.gain * layer.num_capsules
     matrices = np.moveaxis(_array(layer.kernels[0]), 2, 0)[labels] * couplings[..., None, None]
     total = np.einsum("bgk,bgkd->bd", _array(routed.inputs)[:, 0], matrices) + _array(layer.bias)[labels]
     direction = total * scores[rows, labels, None] / np.square(total).sum(axis=1, keepdims=True)
-    readouts = np.einsum("bgkd,bd->bgk", matrices, direction).reshape(len(rows), -1)
-    readouts *= _array(BankCapsules.factors(primary.layer.moving_variance))
+    return np.einsum("bgkd,bd->bgk", matrices, direction)
+
+
+def _through_bank(calls: list[Call], readouts: np.ndarray) -> np.ndarray:
+    """`(batch, steps)`. Each feature is a mean over windows."""
+    [bank], [primary] = (
+        [call for call in calls if isinstance(call.layer, kind)] for kind in (KernelBank, BankCapsules)
+    )
+    readouts = readouts.reshape(len(readouts), -1) * _array(BankCapsules.factors(primary.layer.moving_variance))
     return bank.layer.step_shares(bank.inputs, readouts, _array(primary.layer.moving_mean))
+
+
+def _through_statistics(calls: list[Call], readouts: np.ndarray, size: Grid) -> np.ndarray:
+    """`(batch, *size)`. Each statistic splits over the positions of its block."""
+    [norm] = [call.layer for call in calls if hasattr(call.layer, "relevance")]
+    readouts, usual = readouts * _array(norm.scale * norm.relevance), _array(norm.mean)
+    blocks = {call.layer.name: call for call in calls if isinstance(call.layer, BlockStatistics)}
+    total, rows = np.zeros((len(readouts), *size)), len(usual) // len(blocks)
+    for index, call in enumerate(blocks[name] for name in sorted(blocks)):
+        part = slice(index * rows, (index + 1) * rows)
+        shares = call.layer.shares(_array(call.inputs), readouts[:, part], usual[part])
+        if shares.ndim != total.ndim:
+            raise NoPositions("Its backbone gives no map.")
+        total += _spread(shares, [(np.arange(n) + 0.5) * side / n for n, side in zip(shares.shape[1:], size)], size)
+    return total
 
 
 def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
@@ -99,7 +119,9 @@ def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> n
     scores = _array([call.outputs for call in calls if call.layer is head][-1])
     labels = scores.argmax(axis=1) if labels is None else labels
     if any(isinstance(call.layer, KernelBank) for call in calls):
-        maps: Any = _through_bank(calls, routed[0], scores, labels)
+        maps: Any = _through_bank(calls, _readouts(routed[0], scores, labels))
+    elif any(isinstance(call.layer, BlockStatistics) for call in calls):
+        maps = _through_statistics(calls, _readouts(routed[0], scores, labels), size)
     else:
         grids, shares = _grids(routed[0], calls, len(size)), _vote_shares(head, routed[0], scores, labels)
         maps = sum(

@@ -1,8 +1,8 @@
-"""The capsule head for a frozen, pretrained backbone."""
+"""The capsule head for a frozen, pretrained backbone. `training/loop/closed_form.py` finds its weights."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,79 +13,55 @@ from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import ClassScores, DenseCaps
 from keras_capsules.layers.base import register
 from keras_capsules.layers.recording import Recorded
-from keras_capsules.models import anatomy
-from keras_capsules.models.backbones.vit import TokenMap
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.routing import table
 
 DIM = 4
 COMPONENTS = 32  # the principal ones, from whose span a feature distance is measured
+# Before the squash, a class capsule is this much longer than the regression's value for its class. The values 0, 0.5
+# and 1 so give the lengths 0.2, 0.5 and 0.69.
+LIFT = 0.5
 
 
-def _relevance(features: np.ndarray, present: np.ndarray, parts: int) -> np.ndarray:
-    """A weight for each standardized channel, from the F ratio of its variance between and within the classes.
+class Solution(NamedTuple):
+    """A linear map from statistics `(groups, width)` to values near 1 for an input's classes, and near 0 for others."""
 
-    One channel's ratio is noisy, and counts little. The mean of each of the map's equal `parts` is not.
-    """
-    present = present[:, present.any(axis=0)].astype("float32")
-    count, classes = present.shape
-    if not 1 < classes < count:
-        return np.ones(features.shape[1])
-    between = (np.square(present.T @ features) / present.sum(axis=0)[:, None]).sum(axis=0) / present.sum()
-    explained = between.clip(1e-6, 0.95)
-    ratios = (explained / (classes - 1) / (1 - explained) * (count - classes)).reshape(parts, -1)
-    weights = np.sqrt(ratios) * np.square(np.maximum(ratios.mean(axis=1, keepdims=True) - 1, 0) + 0.1)
-    return weights.ravel()
+    mean: np.ndarray  # (groups, width)
+    scale: np.ndarray  # (groups, width), which gives each group a mean squared length of 1
+    relevance: np.ndarray  # (groups, 1), whose squares sum to 1
+    components: np.ndarray  # (groups * width, COMPONENTS)
+    weights: np.ndarray  # (groups, width, classes)
+    offsets: np.ndarray  # (classes,)
 
 
 @register
-class MapNormalization(Recorded):
-    """Standardizes a map's channels, and weighs them by how well they tell the classes apart. See `adapt`.
+class StatisticCapsules(Recorded):
+    """Makes a primary capsule of each statistic: standardized, and as long as it is relevant to the classes.
 
-    The channels may be of several `parts` of equal size, such as a `TokenMap`'s three kinds of token.
+    Input and output shape: `(batch, statistics, width)`.
     """
 
-    def __init__(self, parts: int = 1, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.parts = parts
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
 
     def build(self, input_shape: Shape) -> None:
-        channels = input_shape[-1]
-        self.mean = self.add_weight((channels,), "zeros", trainable=False, name="mean")
-        self.scale = self.add_weight((channels,), "ones", trainable=False, name="scale")
-        self.relevance = self.add_weight((channels,), Constant(channels**-0.5), trainable=False, name="relevance")
-        self.components = self.add_weight((channels, COMPONENTS), "zeros", trainable=False, name="components")
+        _, groups, width = input_shape
+        self.mean = self.add_weight((groups, width), "zeros", trainable=False, name="mean")
+        self.scale = self.add_weight((groups, width), Constant(width**-0.5), trainable=False, name="scale")
+        self.relevance = self.add_weight((groups, 1), Constant(groups**-0.5), trainable=False, name="relevance")
+        self.components = self.add_weight((groups * width, COMPONENTS), "zeros", trainable=False, name="components")
 
-    def adapt(self, features: np.ndarray, present: np.ndarray) -> None:
-        """From the mean of each training input's map, and its classes as a boolean row. A mean gets a length near 1.
+    def call(self, statistics: Tensor) -> Tensor:
+        return (statistics - self.mean) * (self.scale * self.relevance)
 
-        The statistics of single positions would weaken the channels that vary within a map against those that do not.
-        """
-        from sklearn.utils.extmath import randomized_svd  # slow to import, and not needed to predict
-
-        mean, variance = features.mean(axis=0), features.var(axis=0)
-        scale = (variance + 1e-3 * variance.mean() + 1e-12) ** -0.5  # some channels hardly ever fire
-        standardized = (features - mean) * scale
-        relevance, components = _relevance(standardized, present, self.parts), np.zeros(self.components.shape)
-        if rank := min(COMPONENTS, min(features.shape) // 4):
-            components[:, :rank] = randomized_svd(standardized, rank, random_state=0)[2].T
-        self.set_weights([mean, scale, relevance / np.linalg.norm(relevance), components])
-
-    def call(self, maps: Tensor) -> Tensor:
-        return (maps - self.mean) * (self.scale * self.relevance)
-
-    def distance(self, maps: Tensor) -> Tensor:
-        """The logarithm of each map's squared distance from the span of the training inputs' principal components."""
-        mean = ops.mean(ops.cast(maps, "float32"), tuple(range(1, len(maps.shape) - 1)))
-        standardized = (mean - self.mean) * self.scale
-        inside = ops.matmul(ops.matmul(standardized, self.components), ops.transpose(self.components))
-        return ops.log(ops.mean(ops.square(standardized - inside), axis=1) + 1e-6)
+    def distance(self, statistics: Tensor) -> Tensor:
+        """The logarithm of each input's squared distance from the span of the training inputs' principal components."""
+        flat = ops.reshape((statistics - self.mean) * self.scale, (-1, self.components.shape[0]))
+        inside = ops.matmul(ops.matmul(flat, self.components), ops.transpose(self.components))
+        return ops.log(ops.sum(ops.square(flat - inside), axis=1) + 1e-6)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"parts": self.parts}
 
 
 def capsule_head(
@@ -94,17 +70,13 @@ def capsule_head(
     routings: int = 3,
     value_range: Sequence[float] | None = None,
     *,
-    routing: Any = "dynamic",
+    routing: Any = "uniform",
     squash: Any = "standard",
 ) -> CapsuleModel:
-    """Each position of the backbone's map is one capsule, and all of them vote through the same matrices."""
+    """Each statistic of the backbone's blocks is a primary capsule, and votes through matrices of its own."""
     images = keras.Input(backbone.input_shape[1:], name="images")
-    x = backbone(images)
-    parts = 3 if anatomy.layers_of(backbone, TokenMap) else 1
-    x = MapNormalization(parts, dtype="float32", name="feature_norm")(x)
-    channels_alone = (None, *[1] * (len(x.shape) - 2), x.shape[-1])
-    x = layers.Dropout(0.5, channels_alone, name="dropout")(x)
-    x = layers.Reshape((*x.shape[1:-1], 1, x.shape[-1]), name="primary_capsules")(x)
+    x = StatisticCapsules(name="feature_norm")(backbone(images))
+    x = layers.Reshape((1, *x.shape[1:]), dtype="float32", name="primary_capsules")(x)
     capsules = DenseCaps(
         num_classes,
         DIM,
@@ -115,9 +87,16 @@ def capsule_head(
         return_activations=True,
         gain=1.0,
         kernel_initializer="zeros",
-        # Near 0.8, a capsule's length is almost linear in its votes. Unequal starts would cost points on few images.
-        bias_initializer=Constant(0.8 / math.sqrt(DIM)),
+        bias_initializer=Constant((LIFT + 1 / num_classes) / math.sqrt(DIM)),
         name="class_capsules",
     )(x)
     scores = ClassScores(name="scores")(capsules)
     return CapsuleModel(images, scores, name="capsule_head", architecture="capsule_head", value_range=value_range)
+
+
+def fill(model: keras.Model, solution: Solution) -> None:
+    """Gives a capsule head, with or without its backbone, the weights of a solution."""
+    model.get_layer("feature_norm").set_weights(solution[:4])
+    capsules = model.get_layer("class_capsules")
+    for weight, values in ((capsules.kernels[0], solution.weights), (capsules.bias, solution.offsets + LIFT)):
+        weight.assign(np.repeat(values.astype("float32")[..., None] / np.float32(math.sqrt(DIM)), DIM, axis=-1))

@@ -12,6 +12,7 @@ from keras_capsules.models.architectures.rocket_capsnet import EXAMPLES
 from keras_capsules.models.architectures.table import HEAD, ROCKET, ROWS
 from keras_capsules.models.backbones.loading import named_backbone
 from keras_capsules.models.head import capsule_head
+from keras_capsules.models.position_head import position_head
 from keras_capsules.routing import Algorithm, table
 from keras_capsules.spec import HasSpec
 from keras_capsules.training.config.effects import BACKBONE_SETTINGS
@@ -30,9 +31,11 @@ def _architecture(plan: Plan, data: Data, multi_label: bool) -> keras.Model:
         network["train_blocks"] = plan.train_blocks
         if plan.model == HEAD:
             network |= {"resize_to": options.pop("resize_to", None), "largest_grid": plan.largest_grid}
+            network["as_statistics"] = plan.reads_statistics
         backbone = named_backbone(plan.backbone, data.input_shape, data.value_range, **network)
         if plan.model == HEAD:
-            return capsule_head(backbone, data.num_classes, value_range=data.value_range, **options)
+            build_head = capsule_head if plan.reads_statistics else position_head
+            return build_head(backbone, data.num_classes, value_range=data.value_range, **options)
         head = {key: value for key, value in options.items() if key in BACKBONE_SETTINGS}
         return models.from_backbone(backbone, data.num_classes, value_range=data.value_range, **head)
     options |= {"multi_label": multi_label} if row.takes_multi_label else {}

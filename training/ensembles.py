@@ -13,10 +13,15 @@ from keras_capsules.training.config.plan import Plan
 from keras_capsules.training.fitting import FitOptions, Run
 from keras_capsules.training.loop import evaluator
 from keras_capsules.training.loop.feed import TrainingData
-from keras_capsules.training.runs import identity, previews
+from keras_capsules.training.runs import identity, migrations, previews
 from keras_capsules.training.runs.run_folder import INPUTS, RunFolder
 
 Build = Callable[[Plan], keras.Model]
+
+
+def _as_begun(plan: Plan, folder: RunFolder) -> Plan:
+    first = folder if plan.ensemble == 1 else folder.member(1)
+    return plan if folder.overwrite or not first.has_progress() else migrations.plan_to_go_on(first.record(), plan)
 
 
 def _members(plan: Plan) -> dict[int, Plan]:
@@ -29,6 +34,7 @@ def _identity(data: TrainingData, plan: Plan, options: FitOptions) -> dict[str, 
 
 def check(build: Build, data: TrainingData, plan: Plan, folder: RunFolder, options: FitOptions) -> bool:
     """Whether the folder holds this run, of one model or several. Another is refused. Nothing is written."""
+    plan = _as_begun(plan, folder)
     if plan.ensemble == 1:
         return bool(fitting.check(build(plan), data, plan, folder, options)[1])
     if not fitting.can_resume(folder, _identity(data, plan, options), data, plan, options.starts):
@@ -42,6 +48,7 @@ def check(build: Build, data: TrainingData, plan: Plan, folder: RunFolder, optio
 
 def fit(build: Build, data: TrainingData, plan: Plan, folder: RunFolder, options: FitOptions) -> Run:
     """Trains the plan's one model, or its members."""
+    plan = _as_begun(plan, folder)
     if plan.ensemble == 1:
         return fitting.fit(build(plan), data, plan, folder, options)
     replicas, runs = folder.replicas, []
@@ -57,7 +64,7 @@ def fit(build: Build, data: TrainingData, plan: Plan, folder: RunFolder, options
             runs.append(fitting.fit(build(member), data, member, folder.member(number), options))
 
         model = replicas.alone(models.Ensemble, [run.model for run in runs], plan.ensemble_softmax)
-        metrics = {key: sum(run.metrics[key] for run in runs) for key in ("parameters", "seconds")}
+        metrics = {"parameters": model.count_params(), "seconds": sum(run.metrics["seconds"] for run in runs)}
         splits = {"val": data.validation, "test": data.test}
         scored = {name: replicas.alone(evaluator.score, model, split, plan) for name, split in splits.items() if split}
         for prefix, scores in scored.items():

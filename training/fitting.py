@@ -14,8 +14,6 @@ from keras_capsules._utils import memory, outputs
 from keras_capsules._utils.log import note
 from keras_capsules.data import Split, survey
 from keras_capsules.evaluation import trust
-from keras_capsules.inference.calibration import FEW_INPUTS
-from keras_capsules.models.architectures.table import HEAD, ROCKET
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.fingerprints import graph_fingerprint
 from keras_capsules.seen import SeenInputs
@@ -24,11 +22,11 @@ from keras_capsules.training.config import effects
 from keras_capsules.training.config.plan import Plan
 from keras_capsules.training.config.settings import GROUPS, Settings
 from keras_capsules.training.config.source_models import SourceModels
-from keras_capsules.training.loop import cross_validation, features, objective
+from keras_capsules.training.learning import Learning
+from keras_capsules.training.loop import features, objective
 from keras_capsules.training.loop.distillation import Teacher
-from keras_capsules.training.loop.evaluator import Evaluator, reported, save
+from keras_capsules.training.loop.evaluator import reported, write_history
 from keras_capsules.training.loop.feed import TrainingData
-from keras_capsules.training.loop.trainer import Trainer
 from keras_capsules.training.runs import curves, identity, migrations, previews
 from keras_capsules.training.runs.checkpoints import PHASES, Checkpoint
 from keras_capsules.training.runs.run_folder import INPUTS, RunFolder
@@ -125,6 +123,8 @@ def check(
     if not can_resume(folder, current, data, plan, options.starts, model):
         return current, {}
     saved = {phase: checkpoint for phase in PHASES if (checkpoint := folder.load(phase))}
+    if not saved and folder.settings().get("epochs") == [0, 0]:  # a solved head is solved again, from its features
+        return current, {"soft": Checkpoint()}
     latest = saved.get("hard") or saved.get("soft") or Checkpoint()
     done = [latest.done(phase) for phase in PHASES]
     if any(have > wanted for have, wanted in zip(done, plan.epochs)):
@@ -135,12 +135,12 @@ def check(
 
 
 def _introduction(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder) -> list[str]:
-    in_16_bits = ", in mixed precision" * plan.in_16_bits
+    in_16_bits = ", in mixed precision" * (plan.in_16_bits and not plan.is_solved)
+    batches = f", batches of {plan.batch_size}" * (not plan.is_solved)
     groups, files = data.splitting.summary, data.source and survey.inventory_line(data.source.origin.inventory)
     lines = {
         f"Device: {folder.replicas.describe()}{in_16_bits}.": True,
-        f"Model: {model.name}, {model.count_params():,} parameters. Data: {data.description}, batches of "
-        f"{plan.batch_size}.": True,
+        f"Model: {model.name}, {model.count_params():,} parameters. Data: {data.description}{batches}.": True,
         f"Files: {files}. keras-capsules data lists those that are not used.": files,
         f"Splits: {groups}. splits.csv lists them, and --group-column none turns groups off.": groups,
         "Keras turns XLA off under tf.distribute, so each GPU is slower than it is alone. JAX keeps it.": (
@@ -203,7 +203,8 @@ def fit(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder, o
             previews.write(data.source, folder.work / INPUTS)
         for line in filter(None, [*_introduction(model, data, plan, folder), options.advice]):
             say(line)
-        _warn_if_too_large(model, plan.batch_size)
+        if not plan.is_solved:
+            _warn_if_too_large(model, plan.batch_size)
 
         if isinstance(model, HasSpec):
             seen = SeenInputs.union([model.spec.seen, options.starts.seen, data.splitting.seen])
@@ -211,34 +212,20 @@ def fit(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder, o
             seen = dataclasses.replace(seen, chose_epoch=seen.chose_epoch or chooses)
             model.multi_label |= data.train.multi_label
             model.spec = model.spec.replace(seen=seen)
-        trained, verbose = model, options.verbose and folder.replicas.writes
+        trained, inputs, verbose = model, data, options.verbose and folder.replicas.writes
         if plan.caches_features and (frozen := features.frozen_backbone(model)):
             trained, data = features.head_and_features(model, frozen, data, options.cache, verbose)
-        initial = trained.get_weights()
-        folder.replicas.alone(features.adapt, trained, data.train)
-        evaluator = Evaluator(trained, data, plan, folder, saves=trained is model)
-        trainer = Trainer(trained, data, plan, evaluator, options.optimizer_config, options.callbacks, teacher)
-        state = trainer.fit(saved, verbose)
-
-        splits = {"val": data.validation, "test": data.test}
-        scored = {prefix: evaluator.scores(state.best, split) for prefix, split in splits.items() if split}
-        metrics = _results(state, scored, plan) | {"parameters": model.count_params()}
-        calibration = evaluator.calibration(state.best, data.validation)
-        is_cheap = trained is not model and plan.model in (HEAD, ROCKET) and not (plan.train_blocks or plan.from_model)
-        if options.cross_validates and is_cheap and (not calibration or calibration["count"] < FEW_INPUTS):
-            say("The validation inputs are few, so the confidence is calibrated by cross-validation.")
-            calibration = (
-                cross_validation.calibrated(trained, initial, data, plan, options.optimizer_config) or calibration
-            )
-        if isinstance(model, HasSpec):
-            model.calibration = calibration
-            if state.stopped and data.validation:  # by a callback that has watched the validation scores
-                seen = dataclasses.replace(model.spec.seen, chose_epoch=True)
-                model.spec, evaluator.model.spec = (x.spec.replace(seen=seen) for x in (model, evaluator.model))
+        job = Learning(model, trained, data, inputs, plan, folder, options.cache, verbose)
+        state, scored = (
+            job.solve()
+            if plan.is_solved
+            else job.descend(saved, teacher, options.optimizer_config, options.callbacks, options.cross_validates)
+        )
+        metrics = _results(state, scored, plan) | {"parameters": model.count_params()} | job.method
         if folder.work:
-            evaluator.save(state.best, calibration) if trained is model else save(model, folder)
-            evaluator.write_history(state)
-            with outputs.writing(folder.work / "curves.png") as partial:
-                curves.draw(state.history, state.best_epoch).savefig(partial)
+            write_history(state, folder)
+            if not plan.is_solved:
+                with outputs.writing(folder.work / "curves.png") as partial:
+                    curves.draw(state.history, state.best_epoch).savefig(partial)
             outputs.write_json(folder.work / "metrics.json", metrics)
     return Run(model, metrics, state.history, folder.path, scored.get("test", {}).get("scores"))

@@ -1,7 +1,7 @@
 """A whole job from its settings: read the data, resolve the plan, build the model, fit it."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +44,16 @@ def with_choices(
     data_summary: Callable[[], overview.Overview],
     starts: SourceModels,
     of_data: Mapping[str, Any] | None = None,
+    objects: Collection[str] = (),
 ) -> tuple[Settings, SourceModels, str]:
-    """The recipe with what `auto` chooses, the models to start from, and the reason. A `stored` run has chosen."""
+    """The recipe with what `auto` chooses, the models to start from, and the reason. A `stored` run has chosen.
+
+    `objects` names what was given beside the settings: an optimizer, or callbacks.
+    """
     layers = [stored, of_data or {}, given]
     recipe, choice = layered(*layers), auto.Choice({"model": stored.get("model")})
     if not stored:
-        choice = auto.choose(recipe, given.keys(), data_summary, starts.model)
+        choice = auto.choose(recipe, {*given, *objects}, data_summary, starts.model)
     recipe = layered(choice.settings, *layers, {"model": choice.settings.get("model")} if recipe.model == AUTO else {})
     recipe = auto.with_revision(recipe)
     return recipe, SourceModels.load(recipe) if starts.model is None and recipe.from_model else starts, choice.reason
@@ -72,6 +76,8 @@ def data_for(settings: Mapping[str, Any]) -> Data:
 
 def _budget(plan: Plan, data: Data) -> str:
     size = "x".join(map(str, plan.resize_to or data.input_shape[:-1]))
+    if plan.is_solved:
+        return f"{size}, solved in closed form"
     return f"{size}, {sum(plan.epochs)} epochs, augmentation: {', '.join(plan.augmentations) or 'none'}"
 
 
@@ -112,7 +118,10 @@ def train(
         starts = SourceModels.load(given)
         with opened(given, starts.model, folder.preprocessing()) as found:
             data_summary = functools.partial(overview_of, found, given)
-            given, starts, reason = with_choices(stored, merged(in_recipe, settings), data_summary, starts)
+            objects = [name for name, value in (("optimizer", optimizer), ("callbacks", callbacks)) if value]
+            given, starts, reason = with_choices(
+                stored, merged(in_recipe, settings), data_summary, starts, None, objects
+            )
             effects.warn(
                 effects.unused_settings(
                     asked, effects.ignored_by_model(given) | effects.ignored_by_optimizer(given, optimizer)

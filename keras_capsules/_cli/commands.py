@@ -60,7 +60,10 @@ def train(arguments: Namespace) -> None:
         if f"{prefix}_accuracy" in run.metrics:
             keys = ("accuracy", "accuracy_low", "accuracy_high", "balanced_accuracy", "count")
             line = "{} accuracy: {:.4f} (95% interval {:.4f} to {:.4f}; balanced {:.4f}) on {:,} {}"
-            line += ", which chose the epoch" * (prefix == "val" and kc.spec_of(run.model).seen.chose_epoch)
+            chosen = "fine-tuned backbone" if run.metrics.get("fine_tuned") else "epoch"
+            line += f", which chose the {chosen}" * (prefix == "val" and kc.spec_of(run.model).seen.chose_epoch)
+            if prefix == "val" and run.metrics.get("val_folds", 0) > 1:
+                title, line = "Cross-validated", f"{line}, in {run.metrics['val_folds']} folds"
             print(line.format(title, *(run.metrics[f"{prefix}_{key}"] for key in keys), _inputs(run.model)))
     print(f"Model: {out / 'model.keras'}")
 

@@ -23,7 +23,17 @@ READING = (
     *("group_column", "group_pattern", "exclude", "label_pattern"),
 )
 
-COMMON = ("data", "model", "epochs", "image_size", "test_fraction", "group_pattern", "from_model", "backbone")
+COMMON = (
+    "data",
+    "quality",
+    "model",
+    "epochs",
+    "image_size",
+    "test_fraction",
+    "group_pattern",
+    "from_model",
+    "backbone",
+)
 EXAMPLES = """examples:
   keras-capsules train --data photos --out run           pick a model for the data, and train it
   keras-capsules train --data photos --test-fraction 0.2 also hold out a fifth for a test score

@@ -1,4 +1,4 @@
-"""What a data_summary at a source tells, before its images are decoded for a model."""
+"""What a first look at a source tells, before its images are decoded for a model."""
 
 import contextlib
 import dataclasses
@@ -35,12 +35,19 @@ class Overview:
     kind: InputKind = KINDS["image"]
 
 
+def _is_solid(mask: np.ndarray) -> bool:
+    """Whether it holds a square of 0.4 times its own extent, as an object does however small it is."""
+    extent = max((np.ptp(places) + 1 for places in np.nonzero(mask) if len(places)), default=0)
+    return bool(ndimage.minimum_filter(mask, max(4, round(0.4 * extent)), mode="constant").any())
+
+
 def _shows_strokes(views: np.ndarray) -> bool:
-    """Most of an image is paper, and its ink is nowhere a quarter of the image wide."""
+    """Most of an image is paper, and its ink is thin: against the image, and against the figure that it forms."""
     contrast = np.abs(views - affine.border_colour(views)).max(axis=3)
     ink = contrast > 0.4 * contrast.max(axis=(1, 2), keepdims=True)
     paper = contrast < 0.15 * contrast.max(axis=(1, 2), keepdims=True)
     is_thin = ~ndimage.minimum_filter(ink, (1, 16, 16), mode="constant").any(axis=(1, 2))
+    is_thin &= ~np.array([_is_solid(~each) for each in paper])
     return bool(np.mean(is_thin & (paper.mean(axis=(1, 2)) > 0.55)) > 0.75)
 
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_capsules.data import Data, Split, protocols, unlabelled
 from keras_capsules.data.listing import find_images
 from keras_capsules.data.loading import load_for
 from keras_capsules.data.splits.groups import grouped
 from keras_capsules.evaluation import metrics, trust
-from keras_capsules.inference import answers, scoring, unseen
+from keras_capsules.inference import answers, cross_validated, scoring, unseen
 from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.preprocessing.preprocessor import Preprocessor
@@ -25,9 +26,11 @@ class Scored(NamedTuple):
     """The inputs that are scored."""
 
     split: Split
-    name: str  # "test", "validation" or "all"
+    name: str  # "test", "validation", "cross-validation" or "all"
     scope: str  # in words
     left_out: int  # as the model has trained on them
+    signals: dict[str, np.ndarray] | None = None  # out of fold, in place of those that the model would give now
+    training: "Scored | None" = None  # the source's training inputs, if the run has cross-validated them
 
 
 def _warn_of_loaded(spec: ModelSpec, data: Data, options: dict[str, Any]) -> None:
@@ -76,19 +79,44 @@ def _held_out(data: Data, seen: SeenInputs) -> Scored:
     return Scored(whole.take(rows), name, scope, left_out)
 
 
+def out_of_fold(spec: ModelSpec, split: Split) -> Scored | None:
+    """The inputs of `split` that the model's run has cross-validated, if any."""
+    if not spec.calibration or not (stored := spec.calibration.get("cross_validation")):
+        return None
+    rows, signals = cross_validated.recalled(stored, split, spec.num_classes)
+    scope = f"the run's training inputs by {stored['folds']}-fold cross-validation, each by a head fitted without it"
+    if stored["folds"] == 1:
+        scope = "the inputs that were held out to choose the fine-tuned backbone, so the score is optimistic"
+    return Scored(split.take(rows), "cross-validation", scope, len(split) - len(rows), signals) if len(rows) else None
+
+
 def select(
-    model: keras.Model, source: Any, protocol: str = "none", include_training: bool = False, **options: Any
+    model: keras.Model,
+    source: Any,
+    protocol: str = "none",
+    include_training: bool = False,
+    *,
+    may_recall: bool = False,
+    lists_training: bool = False,
+    **options: Any,
 ) -> Scored:
-    """The inputs that `evaluate` scores."""
+    """The inputs that `evaluate` scores. Where all are training inputs, it `may_recall` their cross-validation."""
     scoring.check_model(model)
     if isinstance(source, Data):
         _warn_of_loaded(spec_of(model), source, options)
     chosen = protocols.Protocol(protocol, model=model)
     data = source if isinstance(source, Data) else chosen.load("scoring", source, **options)
     seen = SeenInputs() if include_training else spec_of(model).seen
+    training = out_of_fold(spec_of(model), data.train) if lists_training and data.train else None
     needed = data.splits if seen.test and not data.test else dict([data.splits.popitem()])
-    scored = _held_out(data.with_splits(dict.fromkeys(SPLITS) | grouped(needed)), seen)
-    return scored._replace(split=checked_split(model, chosen.for_testing(scored.split, data)))
+    parts = grouped(needed)
+    try:
+        scored = _held_out(data.with_splits(dict.fromkeys(SPLITS) | parts), seen)
+    except unseen.NothingUnseen:
+        if may_recall and (recalled := out_of_fold(spec_of(model), Split.joined(list(parts.values())))):
+            return recalled
+        raise
+    return scored._replace(split=checked_split(model, chosen.for_testing(scored.split, data)), training=training)
 
 
 def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
@@ -108,10 +136,15 @@ def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
     )
 
 
-def measured(model: keras.Model, split: Split, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:
+def measured(model: keras.Model, scored: Scored, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:
     """The model's class probabilities, and all that `evaluate` makes of them."""
     unknown_batches = None if unknown is None else _unknown_batches(model, unknown)
-    outputs = answers.answer_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
+    split, calibration = scored.split, spec_of(model).calibration
+    if scored.signals and calibration:
+        columns = answers.judged(calibration, keras.tree.map_structure(ops.convert_to_tensor, scored.signals))
+        outputs = keras.tree.map_structure(ops.convert_to_numpy, columns)
+    else:
+        outputs = answers.answer_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
     scorer = metrics.Scorer(split.labels, split.labels_per_input, split.units)
     outputs["scores"] = probabilities(outputs["scores"], spec_of(model).score_kind, split.multi_label)
     result = scorer.summary([outputs["scores"]], spec_of(model).class_names)
@@ -138,7 +171,8 @@ def evaluate(
     """Scores a model on the test split of `source`, or else on its validation split, or else on the whole of it.
 
     A model from `train` recognizes the inputs of its run. Its training inputs are left out, and so are its validation
-    inputs if the source has its test inputs.
+    inputs if the source has its test inputs. If the source holds nothing but the training inputs of a cross-validated
+    head, the scores are those of that cross-validation.
 
     Args:
         model: A model, a `.keras` file, a run folder or a pretrained name.
@@ -151,8 +185,9 @@ def evaluate(
         **options: Passed to `keras_capsules.data.load`.
 
     Returns:
-        `split` (`"test"`, `"validation"` or `"all"`), that `scope` in words, `count`, the number of training inputs
-        `left_out`, `accuracy`, `balanced_accuracy`, `macro_f1`, `auc`, and `per_class`, with each class's `sensitivity`
+        `split` (`"test"`, `"validation"`, `"cross-validation"` or `"all"`), that `scope` in words, `count`, the number
+        of training inputs `left_out`,
+        `accuracy`, `balanced_accuracy`, `macro_f1`, `auc`, and `per_class`, with each class's `sensitivity`
         (also as `recall`), `specificity`, `precision`, `f1` and `auc`;
         `trust`, with the `calibration_error` and the accuracy at each `coverage`; and `robustness`
         and `unknown` if asked for. Under `"rotation"`, a `RotCapsNet` adds its median `angle_error` in degrees.
@@ -160,10 +195,12 @@ def evaluate(
         relatives count once in them; `groups` is their number, with each input that is in none.
     """
     model = usable(model)
-    split, name, scope, left_out = select(model, source, protocol, include_training, **options)
-    result = {"split": name, "scope": scope, "left_out": left_out} | measured(model, split, unknown)[1]
+    may_recall = protocol == "none" and not robustness and unknown is None  # the others run the model itself
+    scored = select(model, source, protocol, include_training, may_recall=may_recall, **options)
+    result = {"split": scored.name, "scope": scored.scope, "left_out": scored.left_out}
+    result |= measured(model, scored, unknown)[1]
     if robustness:
         from keras_capsules.evaluation.robustness import measure
 
-        result["robustness"] = measure(model, split)
+        result["robustness"] = measure(model, scored.split)
     return result

@@ -285,6 +285,16 @@ def worst_rows(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray
     return order[wrong[order]][:count]
 
 
+def suspect_labels(model: keras.Model, x: Any, titles: Sequence[tuple[str, str, str]]) -> Figure:
+    """The inputs, each under its file's name, its label and the class that is suggested for it."""
+    figure, grid = _grid(math.ceil(len(titles) / 6), 6, 1.9, 0.35)
+    for axes, values, (name, label, suggested) in zip(grid.flat, _batch(model, x), titles):
+        _show(axes, values, model)
+        lines = (_short(name, 24), f"labelled {_short(label, 16)}", f"suggested {_short(suggested, 16)}")
+        axes.set_title("\n".join(lines), fontsize=9, **AS_TYPED)
+    return figure
+
+
 def worst_mistakes(model: keras.Model, x: Any, y: Any, count: int = 16) -> Figure:
     """The images that the model got wrong by the widest margin, with the true and the predicted class."""
     x, labels, names = _batch(model, x), plain_labels(y), np.array(spec_of(model).labels)

@@ -19,16 +19,18 @@ from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
-from keras_capsules.evaluation import curves, metrics, plots, robustness, score_tables, trust
-from keras_capsules.evaluation.evaluating import measured, select
+from keras_capsules.evaluation import curves, label_issues, metrics, plots, robustness, score_tables, trust
+from keras_capsules.evaluation.evaluating import Scored, measured, select
 from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
+from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.explanation import NoPositions
 from keras_capsules.models.zoo import resolve
 from keras_capsules.spec import layout_of, spec_of
 
 SAMPLE = 128  # inputs on which capsule lengths are measured
+SUSPECTS = 18  # training labels that are shown
 
 
 def _cell(value: Any) -> str:
@@ -72,6 +74,25 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
         )
 
 
+def _label_sections(model: keras.Model, training: Scored) -> Iterator[tuple[str, Any, str]]:
+    spec = spec_of(model)
+    assert training.signals and spec.calibration
+    issues = label_issues.ranked(training.split, training.signals["scores"], spec.calibration, spec.labels)
+    if not (shown := [issue for issue in issues[:SUSPECTS] if issue.score > 0.5]):
+        return
+    titles = [(Path(issue.input).name, issue.label, issue.suggested) for issue in shown]
+    yield (
+        "Suspect training labels",
+        plots.suspect_labels(model, training.split.inputs([issue.row for issue in shown]), titles),
+        f"{label_issues.summary(issues)} These are the ones that a head fitted without them contradicts most.",
+    )
+    yield (
+        "Their files",
+        [label_issues.COLUMNS, *(issue[: len(label_issues.COLUMNS)] for issue in shown)],
+        f"The score is the probability of the suggestion against the label. The run's {label_issues.FILE} has all.",
+    )
+
+
 def _robustness_section(model: keras.Model, split: Split) -> Iterator[tuple[str, Any, str]]:
     rows = robustness.measure(model, split)
     plain, cut = (
@@ -92,13 +113,16 @@ def _robustness_section(model: keras.Model, split: Split) -> Iterator[tuple[str,
 
 
 def _sections(
-    model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any]
+    model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any], training: Scored | None
 ) -> Iterator[tuple[str, Any, str]]:
-    """Each section that applies: its title, its figure or table, and how to read it."""
+    """Each section that applies: its title, its figure or table, and how to read it.
+
+    `training` has the inputs that the model's run has cross-validated. They may be the ones that are scored.
+    """
     names, labels, kind = spec_of(model).labels, split.labels, layout_of(split.input_shape)
     can_be_drawn = kind != "vector"
     shuffled = np.random.default_rng(0).permutation(len(split))
-    has_backbone = any(layer.name == "backbone" for layer in model.layers)
+    has_backbone = Backbone.find(model) is not None
     sample = split.inputs(shuffled[: SAMPLE // 8 if has_backbone else SAMPLE])
     _, firsts = np.unique(labels[shuffled], return_index=True, axis=0)
     varied = split.inputs(shuffled[list(dict.fromkeys([*firsts[:10], *range(min(10, len(split)))]))[:10]])
@@ -130,7 +154,13 @@ def _sections(
                 "The darkest cells off the diagonal, by name.",
             )
     yield from _trust_sections(result)
-    if can_be_drawn and len(worst := plots.worst_rows(labels, scores, 16)):
+    if training:
+        yield from _label_sections(model, training)
+    if (
+        can_be_drawn
+        and not (training and training.split is split)
+        and len(worst := plots.worst_rows(labels, scores, 16))
+    ):
         yield (
             "Worst mistakes",
             plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
@@ -186,8 +216,9 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     """
     outputs.check(path := Path(out_dir).expanduser() / "index.html")
     model = resolve(model)
-    split, _, scope, _ = select(model, source, **options)
-    scores, result = measured(model, split, unknown)
+    scored = select(model, source, may_recall=unknown is None, lists_training=True, **options)
+    split, scope = scored.split, scored.scope
+    scores, result = measured(model, scored, unknown)
     intervals = result["intervals"]
     calibration, groups = spec_of(model).calibration, result["groups"]
     # A model stores no count of its validation groups, which are taken to be as large as these.
@@ -203,7 +234,7 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
             ("Intervals", score_tables.resampled(result)),
             *[("Caution", gap)] * bool(gap),
         ],
-        sections=_sections(model, split, scores, result),
+        sections=_sections(model, split, scores, result, scored if scored.signals else scored.training),
     )
     outputs.write_text(path, page)
     return path

@@ -14,7 +14,8 @@ from keras_capsules.inference import scoring
 from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.layers.recording import recorded_calls
 from keras_capsules.models import anatomy
-from keras_capsules.models.head import MapNormalization
+from keras_capsules.models.head import StatisticCapsules
+from keras_capsules.models.position_head import MapNormalization
 from keras_capsules.spec import Calibration, spec_of
 
 BLANK = 0.02  # the most by which a blank image's pixels differ, as a share of the value range
@@ -41,9 +42,9 @@ def signals(model: keras.Model, images: Tensor, draws: bool = True) -> Columns:
     with recorded_calls() as calls:
         scores = ops.cast(model(images, training=False), "float32")
     outputs = {"scores": scores} | ({"angle": anatomy.angles(calls)} if anatomy.has_angles(model) else {})
-    distances = [call.layer.distance(call.inputs) for call in calls if isinstance(call.layer, MapNormalization)]
-    if draws and distances:
-        outputs["distance"] = sum(distances) / len(distances)
+    norms = [call for call in calls if isinstance(call.layer, (StatisticCapsules, MapNormalization))]
+    if draws and norms:
+        outputs["distance"] = sum(call.layer.distance(call.inputs) for call in norms) / len(norms)
     if not draws or anatomy.decoder_of(model) is None:
         return outputs
     drawn_classes = best_of(scores)
@@ -80,16 +81,23 @@ def ood_score(calibration: Calibration, outputs: Columns) -> Tensor:
     return sum((values[key] - mean) / deviation for key, (mean, deviation) in statistics.items())
 
 
+def judged(calibration: Calibration, outputs: Columns) -> Columns:
+    """From `signals`, the `scores` with their `confidence`, and `known` if the calibration can tell."""
+    columns = {"scores": outputs["scores"], "confidence": ops.sigmoid(odds(calibration, outputs["scores"]))}
+    if calibration["threshold"] is not None:
+        columns["known"] = ops.cast(ood_score(calibration, outputs) <= calibration["threshold"], "bool")
+    return columns
+
+
 def answers(model: keras.Model, images: Tensor) -> Columns:
     """`scores`; and from a calibrated model, `confidence` and `known`; and from a RotCapsNet, `angle`."""
     calibration = spec_of(model).calibration
     if calibration is None:
         return signals(model, images, draws=False)
     outputs = signals(model, images, draws=calibration["threshold"] is not None)
-    columns = {"scores": outputs["scores"], "confidence": ops.sigmoid(odds(calibration, outputs["scores"]))}
-    if calibration["threshold"] is not None:
-        in_distribution = ood_score(calibration, outputs) <= calibration["threshold"]
-        columns["known"] = ops.logical_and(in_distribution, ops.logical_not(is_blank(model, images)))
+    columns = judged(calibration, outputs)
+    if "known" in columns:
+        columns["known"] = ops.logical_and(columns["known"], ops.logical_not(is_blank(model, images)))
     return columns | ({"angle": outputs["angle"]} if "angle" in outputs else {})
 
 

@@ -174,7 +174,10 @@ def calibrate(
             f"A calibration on {len(split)} images is rough{lacking}. Give it {FEW_INPUTS} or more.", stacklevel=2
         )
     model = given if isinstance(given, CapsuleModel) else CapsuleModel(given.inputs, given.outputs, given.name)
-    model.calibration = calibration = _on_inputs(model, checked_split(model, split))
+    calibration = _on_inputs(model, checked_split(model, split))
+    if model.calibration and "cross_validation" in model.calibration:
+        calibration["cross_validation"] = model.calibration["cross_validation"]
+    model.calibration = calibration
     if target:
         with (outputs.editing if in_place else outputs.writing)(target) as partial:
             _store(calibration, path, partial) if path and model is given else model.save(partial)

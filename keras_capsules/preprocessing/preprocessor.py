@@ -104,7 +104,8 @@ class Preprocessor:
         """A file, a Pillow image or an array, upright and with all its bits, if it is of the model's kind."""
         if not self.kind.has_pixels:
             self.check_takes_images()
-        image = decode(source, min_side=max(512, 4 * max(self.size)))
+        is_smoothed = self.preprocessing.resize == "antialiased"  # so that a large JPEG may be decoded smaller
+        image = decode(source, min_side=max(512, 4 * max(self.size)) if is_smoothed else None)
         if self.takes_images and isinstance(image, Scan) and image.starts_with_rgb:
             return np.asarray(image[..., :3])
         shape = shape_of(image)
@@ -131,7 +132,7 @@ class Preprocessor:
             result = resizing.to_grey(pixels) if self.shape[-1] == 1 else pixels
             if isinstance(image, Scan) and image.spacing and self.preprocessing.spacing:
                 result = resizing.to_spacing(result, image.spacing, self.size, self.preprocessing.spacing)
-            result = resizing.fit(result, self.size, self.preprocessing.fit)
+            result = resizing.fit(result, self.size, self.preprocessing.fit, self.preprocessing.resize)
         result = result if result.shape == self.shape else result.repeat(self.shape[-1], axis=-1)
         return _computed(self, Preprocessor.apply_steps, pixels.dtype, result) if self.preprocessing.steps else result
 
@@ -205,6 +206,8 @@ def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.n
 
     - `fit`: `"stretch"` it to the model's size (the default), or `"pad"` it with its border's colour, which keeps
       its proportions. A `RotCapsNet` always pads.
+    - `resize`: how it is stretched. `"antialiased"` (the default) is bilinear with antialiasing. `"bilinear"` and
+      `"nearest"` are the methods of `tf.image.resize`. `model.fit` sets the one that its dataset uses.
     - `levels`: the values of black and white in deep and float images. Training sets them from the data; a model
       without them scales each such image by its own brightest pixel.
     - `window`: two values between those, such as the bounds of soft tissue in CT, which get 70% of the grey levels.

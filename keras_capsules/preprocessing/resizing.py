@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from keras_capsules.preprocessing import affine, planes
-from keras_capsules.spec import Fit
+from keras_capsules.spec import Fit, Resize
 
 HALF = 0.501  # added before rounding down, so that float32 and float64 round a tie alike
 
@@ -59,5 +59,21 @@ def to_spacing(
     return np.pad(stretch(middle, tuple(inner.tolist())), [*margins, (0, 0)])
 
 
-def fit(pixels: np.ndarray, size: tuple[int, ...], method: Fit) -> np.ndarray:
-    return pad(pixels, size) if method == "pad" else stretch(pixels, size)
+def sample(pixels: np.ndarray, size: tuple[int, ...], is_nearest: bool) -> np.ndarray:
+    """Without antialiasing, as `tf.image.resize` does it. Pillow has no such bilinear filter."""
+    result = pixels
+    for axis, (old, new) in enumerate(zip(pixels.shape, size)):
+        centres = np.arange(0.5, new, dtype="float32") * (np.float32(old) / np.float32(new))
+        if is_nearest:
+            result = result.take(centres.astype(int), axis, mode="clip")
+        else:
+            shares, firsts = np.modf(centres + 0.5)
+            before, after = (result.take(firsts.astype(int) - n, axis, mode="clip").astype("float32") for n in (1, 0))
+            result = before + (after - before) * shares.reshape(-1, *[1] * (len(size) - axis))
+    return np.floor(result + HALF).astype("uint8") if pixels.dtype == np.uint8 else result
+
+
+def fit(pixels: np.ndarray, size: tuple[int, ...], method: Fit, resize: Resize = "antialiased") -> np.ndarray:
+    if method == "pad":
+        return pad(pixels, size)
+    return stretch(pixels, size) if resize == "antialiased" else sample(pixels, size, resize == "nearest")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from keras_capsules._utils.types import Tensor
 from keras_capsules.layers import kernel_bank
 from keras_capsules.models import anatomy
-from keras_capsules.models.backbones import vit
+from keras_capsules.models.backbones.statistics import BlockStatistics
 from keras_capsules.models.fingerprints import graph_fingerprint, weights_fingerprint
 
 # Stored models hold their backbone as a plain Keras model under these names, which only this package may rely on.
@@ -54,9 +55,16 @@ class Backbone:
         )
         return Backbone(network, head) if is_chain and not network.trainable_weights else None
 
+    def head_alone(self) -> tuple[Tensor, Tensor]:
+        """The input and the output of a graph of the head, which has the model's own layers."""
+        x = features = keras.Input(self.network.output_shape[1:], name="features")
+        for layer in self.head:
+            x = layer(x)
+        return features, x
+
     def probe_features(self, features: np.ndarray) -> np.ndarray:
         """From a batch of its outputs, the vectors that a linear probe usually gets."""
         if self.passes_inputs_on:
             return features[:, : kernel_bank.FEATURES]
-        means = features.mean(axis=(1, 2))
-        return means[:, : means.shape[1] // 3 * 2] if anatomy.layers_of(self.network, vit.TokenMap) else means
+        has_token = anatomy.layers_of(self.network, BlockStatistics)[-1].grid is not None
+        return features[:, -4 if has_token else -3 : -2].reshape(len(features), -1)  # and the last block's mean

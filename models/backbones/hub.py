@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ import numpy as np
 from keras_capsules.models.backbones.family import Family
 from keras_capsules.models.backbones.table import FAMILIES
 
-_FILES = ("config.json", "model.safetensors", "preprocessor_config.json")
+CONFIG, WEIGHTS, SCALING = "config.json", "model.safetensors", "preprocessor_config.json"
+INDEX = f"{WEIGHTS}.index.json"  # of weights in shards
+TIMEOUT, PAUSES = 10, (1, 3, 8)  # seconds
 
 
 class Unreachable(OSError):
@@ -28,6 +31,13 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a whole JSON object ({error}). Download it again.") from None
 
 
+def _shards(folder: Path) -> list[str]:
+    """The names of the files that hold the weights."""
+    if (folder / WEIGHTS).is_file() or not (folder / INDEX).is_file():
+        return [WEIGHTS]
+    return sorted({Path(name).name for name in _read_json(folder / INDEX).get("weight_map", {}).values()})
+
+
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     """The files of a model of `timm` or `transformers`, and their commit if they are from the hub."""
@@ -37,7 +47,7 @@ class Checkpoint:
 
     @property
     def config(self) -> dict[str, Any]:
-        return _read_json(self.folder / "config.json")
+        return _read_json(self.folder / CONFIG)
 
     @property
     def family(self) -> Family:
@@ -53,7 +63,7 @@ class Checkpoint:
     def scaling(self) -> Callable[[np.ndarray], np.ndarray]:
         """From pixels of 0 to 255 to those that the backbone was trained on."""
         settings: Mapping[str, Any] = {}
-        if (path := self.folder / "preprocessor_config.json").is_file():
+        if (path := self.folder / SCALING).is_file():
             settings = _read_json(path)
         timm = self.config.get("pretrained_cfg", {})
         usual = self.family.normalization
@@ -69,38 +79,70 @@ class Checkpoint:
         """From scaled pixels to a feature map."""
         import safetensors.numpy
 
-        path = self.folder / "model.safetensors"
-        if not path.is_file():
+        paths = [self.folder / name for name in _shards(self.folder)]
+        if missing := [path for path in paths if not path.is_file()]:
             raise FileNotFoundError(
-                f"There is no {path}. Weights are read from that format alone, which holds no code."
+                f"There is no {missing[0]}. Weights are read from that format alone, which holds no code."
             )
         try:
-            return self.family.build(self.config, safetensors.numpy.load_file(path), size)
+            stored = (item for path in paths for item in safetensors.numpy.load_file(path).items())
+            return self.family.build(self.config, {name: value.astype("float32") for name, value in stored}, size)
         except (safetensors.SafetensorError, KeyError, NotImplementedError) as error:
             raise ValueError(f"Cannot read the backbone in {self.folder} ({type(error).__name__}: {error}).") from None
 
 
 def is_name(name: str) -> bool:
-    """Whether it can only be a repository's, as in `facebook/dinov2-small` or `hf://facebook/dinov2-small`."""
-    is_local = name.endswith(".keras") or os.path.exists(name) or os.path.isdir(os.path.dirname(name))
+    """Whether it is a repository's, as in `facebook/dinov2-small` or `hf://facebook/dinov2-small`, and no file's."""
+    is_local = name.endswith(".keras") or os.path.exists(name)
     return name.startswith("hf://") or bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not is_local
 
 
-def _download(repository: str, revision: str | None) -> Path:
-    """The network is asked only for what the cache lacks."""
+def _wait_for_answer(url: str) -> None:
+    """Asks a busy or silent hub a few times. Its client's own retries would wait for minutes."""
     import huggingface_hub
 
-    cached = [huggingface_hub.try_to_load_from_cache(repository, name, revision=revision) for name in _FILES[:2]]
-    if all(isinstance(path, str) for path in cached):
-        return Path(str(cached[0])).parent
+    for pause in (*PAUSES, None):
+        try:
+            huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT)
+            return
+        except Exception as error:  # its own classes, and those of its HTTP client
+            status = getattr(getattr(error, "response", None), "status_code", 500)
+            if status == 404:  # the download tells what is missing, and remembers it
+                return
+            if pause is None or huggingface_hub.constants.HF_HUB_OFFLINE or status != 429 and status < 500:
+                raise
+            time.sleep(pause)
+
+
+def _file(repository: str, name: str, revision: str | None) -> Path | None:
+    """None if the repository has no such file. The network is asked only for what the cache does not know."""
+    import huggingface_hub
+
+    if (cached := huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)) is not None:
+        return Path(cached) if isinstance(cached, str) else None
     try:
-        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=list(_FILES)))
-    except Exception as error:  # its own classes, and those of its HTTP client
-        cause = str(error).strip().splitlines()[0][:200]
+        _wait_for_answer(huggingface_hub.hf_hub_url(repository, name, revision=revision))
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+    except Exception as error:
+        if getattr(getattr(error, "response", None), "headers", {}).get("X-Error-Code") == "EntryNotFound":
+            return None
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
         raise Unreachable(
-            f"{repository} could not be downloaded ({cause}). --backbone also takes a folder with its "
-            f"{', '.join(_FILES)}."
+            f"The {name} of {repository} could not be downloaded ({cause}). --backbone also takes a folder with its "
+            f"{CONFIG}, {WEIGHTS} and {SCALING}."
         ) from None
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    if not (config := _file(repository, CONFIG, revision)):
+        raise ValueError(f"{repository} has no {CONFIG}, so it is no model of transformers or timm.")
+    commit = config.parent.name
+    if "pretrained_cfg" not in _read_json(config):  # in which timm keeps the scaling
+        _file(repository, SCALING, commit)
+    if (config.parent / INDEX).is_file() or not _file(repository, WEIGHTS, commit):
+        for shard in _shards(config.parent) if _file(repository, INDEX, commit) else ():
+            _file(repository, shard, commit)
+    return config.parent
 
 
 def find(name: str, revision: str | None = None) -> Checkpoint | None:
@@ -110,4 +152,4 @@ def find(name: str, revision: str | None = None) -> Checkpoint | None:
         checkpoint = Checkpoint(folder, folder.name)
     else:
         checkpoint = Checkpoint(Path(name).expanduser())
-    return checkpoint if (checkpoint.folder / "config.json").is_file() else None
+    return checkpoint if (checkpoint.folder / CONFIG).is_file() else None

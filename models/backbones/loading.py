@@ -12,6 +12,7 @@ from keras import layers
 from keras_capsules._utils import checks
 from keras_capsules.models.backbones import hub, vit
 from keras_capsules.models.backbones.backbone import FROZEN_PART, NAME
+from keras_capsules.models.backbones.statistics import of_output
 from keras_capsules.models.zoo import resolve
 from keras_capsules.preprocessing.planes import LUMA
 
@@ -41,6 +42,7 @@ def named_backbone(
     revision: str | None = None,
     resize_to: Sequence[int] | None = None,
     largest_grid: int | None = None,
+    as_statistics: bool = False,
     trainable: bool = True,
     train_blocks: int | None = None,
 ) -> keras.Model:
@@ -48,16 +50,20 @@ def named_backbone(
 
     `name` is a model of `timm` or `transformers` on the Hugging Face Hub or in a folder, a `.keras` file that takes
     0-255 pixels, or a name in `keras.applications`. It sees the images at `resize_to`, and its map
-    is averaged down to `largest_grid` positions a side. With `train_blocks`, only so many of a transformer's last
-    blocks train, and the rest is a model of its own, named `frozen`.
+    is averaged down to `largest_grid` positions a side; or `as_statistics`, it gives those of its blocks. With
+    `train_blocks`, only so many of a transformer's last blocks train, and the rest is a model of its own.
     """
     size = resize_to or input_shape[:2]
+    statistics: Callable[[keras.Model], Any] = of_output
     if name.endswith(".keras"):
         backbone, preprocess = resolve(name), lambda pixels: pixels
     elif checkpoint := hub.find(name, revision):
         backbone, preprocess = checkpoint.network(size), checkpoint.scaling()
+        statistics = checkpoint.family.statistics
     else:
         backbone, preprocess = _application(name, size)
+    if as_statistics:
+        backbone = keras.Model(backbone.inputs[0], statistics(backbone), name=backbone.name)
 
     # Every such scaling is affine, and some swap channels: read it off from black and the primary colours.
     channels, wanted = input_shape[-1], backbone.inputs[0].shape[-1]

@@ -10,6 +10,7 @@ from keras import layers
 from keras_capsules._utils.types import Tensor
 from keras_capsules.models.architectures.parts import MOMENTUM
 from keras_capsules.models.backbones.family import Config, Family, Weights
+from keras_capsules.models.backbones.statistics import statistics_of
 
 TIMM_NAMES = r"(wide_)?resnet(18|26|34|50|101|152)(_2)?"  # the others have another stem, groups or attention
 
@@ -61,8 +62,14 @@ def resnet(config: Config, weights: Weights, size: Sequence[int]) -> keras.Model
     return keras.Model(images, x, name="resnet")
 
 
+def _statistics(network: keras.Model) -> Tensor:
+    """Of the last block of each stage."""
+    last = {layer.name[5]: layer.output for layer in network.layers if re.fullmatch(r"layer\d_\d+", layer.name)}
+    return statistics_of(list(last.values()))
+
+
 def _matches(config: Config) -> bool:
     return config.get("model_type") == "resnet" or bool(re.fullmatch(TIMM_NAMES, str(config.get("architecture"))))
 
 
-RESNET = Family(_matches, resnet, is_frozen=False)
+RESNET = Family(_matches, resnet, is_frozen=False, statistics=_statistics)

@@ -1,5 +1,6 @@
 """ViT (Dosovitskiy et al., 2021) and DINOv2 (Oquab et al., 2024), with the weights of `transformers`."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,31 +8,43 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers, ops
+from PIL import Image
 
+from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers.base import register
 from keras_capsules.models.backbones.family import Config, Family, Weights
+from keras_capsules.models.backbones.statistics import statistics_of
 
 STEP = 1 / 64
+ADAPTER_SCALE = 0.5
 _NAMES = {  # of a block's two norms and its two dense layers
     "vit": ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense"),
     "dinov2": ("norm1", "norm2", "mlp.fc1", "mlp.fc2"),
+    "dinov2_with_registers": ("norm1", "norm2", "mlp.fc1", "mlp.fc2"),
 }
 
 
 @register
 class TokenEmbedding(layers.Layer):
-    """A grid of patches `(batch, height, width, dim)` as tokens with their positions, behind the class token."""
+    """A grid of patches `(batch, height, width, dim)` as tokens with positions, after class token and registers."""
+
+    def __init__(self, registers: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.registers = registers
 
     def build(self, input_shape: Shape) -> None:
         self.positions = self.add_weight(name="positions", shape=self.compute_output_shape(input_shape)[1:])
 
     def call(self, patches: Tensor) -> Tensor:
-        tokens = ops.reshape(patches, (-1, self.positions.shape[0] - 1, patches.shape[-1]))
-        return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + self.positions
+        tokens = ops.reshape(patches, (-1, patches.shape[1] * patches.shape[2], patches.shape[3]))
+        return ops.pad(tokens, ((0, 0), (1 + self.registers, 0), (0, 0))) + self.positions
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (input_shape[0], 1 + input_shape[1] * input_shape[2], input_shape[3])
+        return (input_shape[0], 1 + self.registers + input_shape[1] * input_shape[2], input_shape[3])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | ({"registers": self.registers} if self.registers else {})
 
 
 @register
@@ -39,28 +52,58 @@ class TransformerBlock(layers.Layer):
     """Attention and a two-layer perceptron, each behind a norm and added to the tokens `(batch, tokens, dim)`.
 
     Its weights count `STEP` times their value. Adam thus moves them that much more slowly than a new head's, at whose
-    rate they would lose what they have learned.
+    rate they would lose what they have learned. With a `rank` they are fixed, and a low-rank adapter beside each of its
+    four dense layers trains (Hu et al., 2022).
     """
 
-    def __init__(self, heads: int, hidden_dim: int, epsilon: float, **kwargs: Any) -> None:
+    def __init__(self, heads: int, hidden_dim: int, epsilon: float, rank: int = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.heads, self.hidden_dim, self.epsilon = heads, hidden_dim, epsilon
+        self.heads, self.hidden_dim, self.epsilon, self.rank = heads, hidden_dim, epsilon, rank
 
     def build(self, input_shape: Shape) -> None:
         dim, hidden = input_shape[-1], self.hidden_dim
         shapes = {"qkv": (dim, 3 * dim), "projection": (dim, dim), "widen": (dim, hidden), "narrow": (hidden, dim)}
-        self.kernels = [self.add_weight(shape, "zeros", name=f"{name}_kernel") for name, shape in shapes.items()]
-        self.biases = [self.add_weight(shape[1:], "zeros", name=f"{name}_bias") for name, shape in shapes.items()]
+        weight = functools.partial(self.add_weight, initializer="zeros", trainable=not self.rank)
+        self.kernels = [weight(shape=shape, name=f"{name}_kernel") for name, shape in shapes.items()]
+        self.biases = [weight(shape=shape[1:], name=f"{name}_bias") for name, shape in shapes.items()]
+        self.adapters = [
+            part
+            for name, (inputs, outputs) in (shapes.items() if self.rank else ())
+            for part in (
+                self.add_weight((inputs, self.rank), "lecun_normal", name=f"{name}_down"),
+                self.add_weight((self.rank, outputs), "zeros", name=f"{name}_up"),
+                weight(shape=(outputs,), name=f"{name}_scale"),
+            )
+        ]
+
+    def scale_adapters(self) -> None:
+        """Makes an adapter's change to each output relative to that output's own weights, which differ widely."""
+        for kernel, scale in zip(self.kernels, self.adapters[2::3]):
+            scale.assign(ADAPTER_SCALE * np.linalg.norm(kernel.numpy(), axis=0))
+
+    def fold(self, adapters: Sequence[np.ndarray]) -> None:
+        """Adds the `adapters` of a block like this one to the weights."""
+        for kernel, down, up, scale in zip(self.kernels, adapters[::3], adapters[1::3], adapters[2::3], strict=True):
+            kernel.assign(kernel.numpy() + down @ (up * scale))
+
+    def _product(self, x: Tensor, index: int, bias: Tensor) -> Tensor:
+        y = ops.add(ops.matmul(x, self.kernels[index]), bias)
+        if not self.rank:
+            return y
+        down, up, scale = self.adapters[3 * index : 3 * index + 3]
+        return y + ops.matmul(ops.matmul(x, down), ops.multiply(up, scale))
 
     def _widened(self, x: Tensor, index: int) -> Tensor:
         """A norm, whose scale and offset are part of the dense layer behind it."""
         exact = ops.cast(x, "float32")
         centred = exact - ops.mean(exact, axis=1, keepdims=True)
         scale = STEP * ops.rsqrt(ops.mean(ops.square(centred), axis=1, keepdims=True) + self.epsilon)
-        return ops.add(ops.matmul(ops.cast(centred * scale, x.dtype), self.kernels[index]), STEP * self.biases[index])
+        return self._product(ops.cast(centred * scale, x.dtype), index, STEP * self.biases[index])
 
     def _residual(self, x: Tensor, index: int) -> Tensor:
-        return STEP * ops.add(ops.matmul(x, self.kernels[index]), self.biases[index])
+        if self.compute_dtype == "float16":  # in which a result of 1,024 would overflow before it is scaled
+            return self._product(STEP * x, index, STEP * self.biases[index])
+        return STEP * self._product(x, index, self.biases[index])
 
     def call(self, inputs: Tensor) -> Tensor:
         _, tokens, dim = inputs.shape
@@ -76,7 +119,8 @@ class TransformerBlock(layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"heads": self.heads, "hidden_dim": self.hidden_dim, "epsilon": self.epsilon}
+        config = {"heads": self.heads, "hidden_dim": self.hidden_dim, "epsilon": self.epsilon}
+        return super().get_config() | config | ({"rank": self.rank} if self.rank else {})
 
 
 @register
@@ -92,7 +136,8 @@ class TokenMap(layers.Layer):
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         last, middle = inputs
-        parts = [last[:, 1:], ops.tile(last[:, :1], (1, last.shape[1] - 1, 1)), middle[:, 1:]]
+        first = last.shape[1] - math.prod(self.grid)
+        parts = [last[:, first:], ops.tile(last[:, :1], (1, last.shape[1] - first, 1)), middle[:, first:]]
         return ops.reshape(ops.concatenate(parts, -1), (-1, *self.grid, 3 * last.shape[2]))
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
@@ -100,6 +145,11 @@ class TokenMap(layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"grid": self.grid}
+
+
+def blocks_of(model: keras.Model) -> list[TransformerBlock]:
+    """The transformer blocks of a model, at any depth."""
+    return [layer for layer in walk(model) if isinstance(layer, TransformerBlock)]
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:
@@ -113,12 +163,19 @@ def _bicubic(old: int, new: int) -> np.ndarray:
     return matrix
 
 
+def _antialiased(old: int, new: int) -> np.ndarray:
+    """Likewise with antialiasing, under which PyTorch resizes as Pillow does."""
+    return np.asarray(Image.fromarray(np.eye(old, dtype="float32")).resize((old, new), Image.Resampling.BICUBIC))
+
+
 def _positions(weights: Weights, grid: Sequence[int]) -> np.ndarray:
+    """What is added to each token. The class token and the registers are nothing but that."""
     first, rest = np.split(weights["embeddings.position_embeddings"][0], [1])
     side = math.isqrt(len(rest))
-    rows, columns = (_bicubic(side, size) for size in grid)
+    registers: Any = weights.get("embeddings.register_tokens", [])  # models that have them also antialias
+    rows, columns = ((_antialiased if len(registers) else _bicubic)(side, size) for size in grid)
     resized = columns @ np.tensordot(rows, rest.reshape(side, side, -1), 1)
-    return np.concatenate([first + weights["embeddings.cls_token"][0], resized.reshape(-1, rest.shape[1])])
+    return np.concatenate([first + weights["embeddings.cls_token"][0], *registers, resized.reshape(-1, rest.shape[1])])
 
 
 def _filled(layer: layers.Layer, x: Tensor, *values: np.ndarray) -> Tensor:
@@ -153,7 +210,7 @@ def vision_transformer(config: Config, weights: Weights, size: Sequence[int]) ->
     kernel, bias = (weights[f"embeddings.patch_embeddings.projection.{part}"] for part in ("weight", "bias"))
     patches = layers.Conv2D(dim, patch, patch, data_format="channels_last", name="patches")
     x = _filled(patches, images, kernel.transpose(2, 3, 1, 0), bias)
-    x = _filled(TokenEmbedding(name="tokens"), x, _positions(weights, grid))
+    x = _filled(TokenEmbedding(config.get("num_register_tokens", 0), name="tokens"), x, _positions(weights, grid))
     blocks = []
     for index in range(config["num_hidden_layers"]):
         source, name = f"encoder.layer.{index}", f"block_{index + 1}"
@@ -194,5 +251,20 @@ def lower_and_upper(backbone: keras.Model, count: int) -> tuple[keras.Model, ker
     return lower, keras.Model(tokens, maps, name="upper_blocks")
 
 
-VIT = Family(lambda config: config.get("model_type") == "vit", vision_transformer, (0.5, 0.5))
-DINOV2 = Family(lambda config: config.get("model_type") == "dinov2", vision_transformer)
+def _statistics(network: keras.Model) -> Tensor:
+    """Of the last five blocks and of three that are spread before them, each through the final norm."""
+    blocks = [layer.output for layer in network.layers if isinstance(layer, TransformerBlock)]
+    numbers = sorted({math.ceil(len(blocks) * twelfths / 12) for twelfths in (2, 4, 6, 8, 9, 10, 11, 12)})
+    final = network.get_layer("norm")
+    norm = layers.LayerNormalization(epsilon=final.epsilon, dtype="float32", name="norm")
+    tokens = [norm(blocks[number - 1]) for number in numbers]
+    norm.set_weights(final.get_weights())
+    return statistics_of(tokens, network.get_layer("map").grid)
+
+
+VIT = Family(lambda config: config.get("model_type") == "vit", vision_transformer, (0.5, 0.5), statistics=_statistics)
+DINOV2 = Family(
+    lambda config: config.get("model_type") in ("dinov2", "dinov2_with_registers"),
+    vision_transformer,
+    statistics=_statistics,
+)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import keras
 
-from keras_capsules._kernels import hardware
 from keras_capsules.data.overview import Overview
 from keras_capsules.data.survey import RARE
 from keras_capsules.models.architectures.table import ARCHITECTURES, HEAD, ROCKET, ROWS
@@ -14,17 +13,16 @@ from keras_capsules.models.backbones import hub
 from keras_capsules.models.zoo import load_pretrained
 from keras_capsules.seen import SPLITS
 from keras_capsules.spec import spec_of
-from keras_capsules.training.config.settings import ARCHITECTURE_SETTINGS, AUTO, Settings
+from keras_capsules.training.config.settings import ARCHITECTURE_SETTINGS, AUTO, OF_GRADIENTS, Settings
 
 BACKBONE = "facebook/dinov2-small"
 PATCH = 14  # of that backbone, in pixels
 PACKAGED = "capsnext_cifar100"  # the zoo's best start for photos
 TINY = 48  # images with a shorter side get no backbone
 SCARCE = 200  # training images for each class, below which a packaged start pays
-SIDES = {10_000: 224, 30_000: 168, math.inf: 112}  # on a CPU, by the most training images
+SIDES = {10_000: 224, 30_000: 168, math.inf: 112}  # by the most training images
 MANY_SIGNALS = 20_000  # from which the bank's stored features, 40 KB each, give way to learned ones
 FEW_SIGNALS = 500  # of fewer, a tenth is missed in training
-BLOCKS, MANY = 2, 10_000  # the backbone's last blocks train on a GPU, and from so many training images on a CPU
 
 _CONVOLUTIONS = {"muon": True, "learning_rate": 0.005, "weight_decay": 0.05}
 _FROZEN = {"freeze": True, "shift": 0.0}  # without augmentation, its features are computed once
@@ -40,7 +38,7 @@ class Choice(NamedTuple):
 def backbone_size(overview: Overview) -> dict[str, Any]:
     """Whole patches in the images' proportions. Small images are enlarged inside the model."""
     assert overview.size is not None
-    count = overview.class_counts.sum() if hardware.on_cpu() else 0
+    count = overview.class_counts.sum()
     side, aspect = next(side for most, side in SIDES.items() if count <= most), overview.size[0] / overview.size[1]
     aspect = min(max(aspect, 1 / 4), 4)
     size = tuple(PATCH * round(side * aspect**power / PATCH) for power in (0.5, -0.5))
@@ -48,20 +46,25 @@ def backbone_size(overview: Overview) -> dict[str, Any]:
     return {"image_size": overview.size, "resize_to": size} if is_small else {"image_size": size}
 
 
-def _head(recipe: Settings, count: int = 0) -> dict[str, Any]:
-    """For a capsule head. `count` is the number of training images, if the backbone is the default one."""
-    settings: dict[str, Any] = {"shift": 0.0}
-    if recipe.freeze is not None or recipe.train_blocks:
-        return settings
-    if count and recipe.train_blocks is None and (count >= MANY or not hardware.on_cpu()):
-        return settings | {"train_blocks": BLOCKS} | ({"epochs": 4, "batch_size": 32} if hardware.on_cpu() else {})
-    return settings | _FROZEN
+def _head(recipe: Settings, given: Collection[str], is_new: bool = True) -> dict[str, Any]:
+    """For a capsule head. It is solved in closed form, unless something is given that takes gradient descent."""
+    if recipe.freeze is False or recipe.train_blocks:
+        return {"shift": 0.0}
+    asks_for_gradients = (
+        recipe.changed(*OF_GRADIENTS)
+        or recipe.augmentations.keys() & given
+        or {"optimizer", "callbacks"} & set(given)
+        or recipe.routing not in (None, "uniform")
+        or recipe.protocol == "overlap"
+    )
+    is_solved = is_new and (not asks_for_gradients if recipe.epochs is None else not sum(recipe.epochs))
+    return _FROZEN | ({"epochs": 0, "validation_fraction": 0.0} if is_solved else {})
 
 
-def _trained_part(recipe: Settings, settings: dict[str, Any]) -> str:
-    if blocks := recipe.train_blocks or settings.get("train_blocks"):
-        return f"whose last {blocks} blocks train"
-    return "frozen" if recipe.freeze or settings.get("freeze") else "which trains too"
+def _trained_part(recipe: Settings) -> str:
+    if recipe.train_blocks:
+        return f"whose last {recipe.train_blocks} blocks train"
+    return "which trains too" if recipe.freeze is False else "frozen"
 
 
 def _count(recipe: Settings, overview: Overview) -> int:
@@ -134,10 +137,8 @@ def _start(recipe: Settings, given: Collection[str], overview: Overview) -> Choi
         return _scratch_choice("capsnext", recipe, overview, "for tiny images")
     sizes = {} if "image_size" in given else backbone_size(overview)
     settings = {"model": HEAD, "backbone": BACKBONE} | sizes
-    settings |= _head(recipe, _count(recipe, overview))
-    return Choice(
-        settings, f"a capsule head on {BACKBONE}, {_trained_part(recipe, settings)}, for photos, scans and tiles"
-    )
+    settings |= _head(recipe, given)
+    return Choice(settings, f"a capsule head on {BACKBONE}, {_trained_part(recipe)}, for photos, scans and tiles")
 
 
 def _on_backbone(recipe: Settings, given: Collection[str]) -> Choice:
@@ -146,10 +147,10 @@ def _on_backbone(recipe: Settings, given: Collection[str]) -> Choice:
     checkpoint = hub.find(recipe.backbone, recipe.backbone_revision)
     frozen = _FROZEN if recipe.freeze else {}
     if recipe.model != AUTO:
-        return Choice(settings | (_head(recipe) if recipe.model == HEAD else frozen))
+        return Choice(settings | (_head(recipe, given) if recipe.model == HEAD else frozen))
     if "num_features" not in given and (recipe.freeze or checkpoint and checkpoint.family.is_frozen):
-        settings |= _head(recipe) | {"model": HEAD}
-        return Choice(settings, f"a capsule head on {recipe.backbone}, {_trained_part(recipe, settings)}")
+        settings |= _head(recipe, given) | {"model": HEAD}
+        return Choice(settings, f"a capsule head on {recipe.backbone}, {_trained_part(recipe)}")
     model = "feature_capsnet" if "num_features" in given else "dl_capsnet"  # whose backbone gets primary capsules
     return Choice(settings | {"model": model} | frozen)
 
@@ -159,7 +160,7 @@ def _model(recipe: Settings, given: Collection[str], overview: Overview, start: 
     if architecture == ROCKET:
         return Choice(_on_bank(recipe, overview))
     if start is not None:
-        return Choice(_head(recipe) if architecture == HEAD else {})
+        return Choice(_head(recipe, given, is_new=False) if architecture == HEAD else {})
     if recipe.backbone is not None:
         return _on_backbone(recipe, given)
     return _start(recipe, given, overview) if recipe.model == AUTO else Choice({})

@@ -14,9 +14,10 @@ from keras_capsules.data import Data, Split
 from keras_capsules.layers.turning import HALF_STEP, RandomTurn
 from keras_capsules.models.architectures.table import HEAD, ROWS
 from keras_capsules.models.backbones import hub
+from keras_capsules.models.backbones.vit import blocks_of
 from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.spec import spec_of
-from keras_capsules.training.config.settings import ARCHITECTURE_SETTINGS, INHERITED, SPLITTING, Settings
+from keras_capsules.training.config.settings import ARCHITECTURE_SETTINGS, INHERITED, OF_GRADIENTS, SPLITTING, Settings
 from keras_capsules.training.loop import transforms
 from keras_capsules.training.loop.feed import Stream
 from keras_capsules.training.loop.optimizers import CONVOLUTIONS
@@ -103,8 +104,13 @@ def rotates_itself(model: keras.Model) -> bool:
 
 
 def ignored_by_training(plan: Settings, model: keras.Model, train: Split | Stream, validates: bool) -> Ignored:
+    if not sum(plan.epochs):
+        unused = (*OF_GRADIENTS, *(("seed", "mixed_precision") if plan.quality == "fast" else ()))
+        ignored = _among(plan, unused, "with 0 epochs the head is solved in closed form")
+        return ignored | _among(plan, ["quality"], "only a transformer is fine-tuned", not blocks_of(model))
     changes = list(Settings().part("augmentation"))
     ignored = _among(plan, ["monitor"], "there is no validation data", not validates)
+    ignored |= _among(plan, ["quality"], "it applies to a head that is solved in closed form, on a frozen backbone")
     learns = any(isinstance(layer, CONVOLUTIONS) and layer.trainable_weights for layer in walk(model))
     ignored |= _among(plan, ["muon"], "the model trains no convolution", plan.muon and not learns)
     is_turned_anew = rotates_itself(model) and plan.rotation != HALF_STEP

@@ -29,11 +29,18 @@ class Plan(Settings):
         in_16_bits: Whether this machine trains in mixed precision.
         caches_features: Whether every epoch sees the same inputs, so that a frozen backbone runs only once.
         largest_grid: The side to which a backbone's map is averaged down for a capsule head.
+        reads_statistics: Whether a new capsule head reads the statistics of a frozen backbone's blocks, and not a map.
     """
 
     in_16_bits: bool = False
     caches_features: bool = False
     largest_grid: int | None = None
+    reads_statistics: bool = False
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether the head is the closed form's solution, with no epoch of gradient descent after it."""
+        return not sum(self.epochs)
 
     @property
     def architecture(self) -> str:
@@ -88,6 +95,8 @@ def resolve(
     if given is None:
         row = ROWS[recipe.model]
         defaults, score_kind = builder_defaults(recipe), row.score_kind
+        if recipe.model == HEAD and recipe.freeze and not recipe.changed("routings"):
+            defaults["routing"] = "uniform"
         if "width" in row.settings:
             defaults["width"] = row.width
         if "centre_capsules" in row.settings and not recipe.backbone:
@@ -120,9 +129,18 @@ def resolve(
         unset["rotation"] = protocols.TRAINING_TURN
     plan = Plan(**{**vars(recipe), **unset, **data.settings})
     varies = plan.augmentations or plan.protocol == "overlap" or plan.teacher is not None
+    reads_statistics = given is None and plan.model == HEAD and bool(plan.freeze)
+    if plan.is_solved and not reads_statistics:
+        raise ValueError(f"epochs must be 1 or more: only a new {HEAD} on a frozen backbone is solved without any.")
+    if plan.is_solved and (varies or plan.routing != "uniform" or plan.squash != "standard" or plan.ensemble > 1):
+        raise ValueError(
+            "With 0 epochs the head is solved in closed form, which takes no augmentation, teacher, ensemble, routing "
+            "or squash. Give --epochs too."
+        )
     return dataclasses.replace(
         plan,
+        reads_statistics=reads_statistics,
         in_16_bits=precision.is_mixed(plan.mixed_precision),
-        caches_features=not varies and data.source is not None and replicas == 1,
+        caches_features=not varies and data.source is not None and (replicas == 1 or plan.is_solved),
         largest_grid=8 if len(data.example) < MANY_INPUTS else 4,
     )

@@ -20,6 +20,18 @@ MONITORS = ("none", "accuracy", "balanced_accuracy", "macro_f1", "auc", "loss")
 ARCHITECTURE_SETTINGS = tuple(dict.fromkeys(key for row in ARCHITECTURES.values() for key in row.settings))
 INHERITED = ("model", *ARCHITECTURE_SETTINGS, "backbone", "backbone_revision", "train_blocks", "image_size")
 
+# What only gradient descent makes use of.
+OF_GRADIENTS: tuple[str, ...] = (
+    "batch_size",
+    "learning_rate",
+    "schedule",
+    "muon",
+    "weight_decay",
+    "loss",
+    "label_smoothing",
+)
+OF_GRADIENTS += ("hard_margin", "weight_averaging", "teacher", "monitor", "routings", "squash", "ensemble")
+
 GROUPS = ("data", "model", "training", "augmentation")
 SPLITTING = (
     "test_fraction",
@@ -92,7 +104,7 @@ def parse_size(name: str, value: Any) -> tuple[int, ...]:
 def _epochs(name: str, value: Any) -> tuple[int, int]:
     given = _numbers(value)
     pair = tuple(given) if isinstance(given, (list, tuple)) else (given, 0)
-    if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair) or not sum(pair):
+    if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair):
         raise ValueError(f"{name} must be the soft and the hard epochs, such as 30,10, but is {value!r}.")
     return int(pair[0]), int(pair[1])
 
@@ -288,7 +300,14 @@ class Settings:
         None, _switch, bool, "model", "do not train the weights that come from --from or --backbone"
     )
     train_blocks: int | None = _setting(
-        None, _whole(0, 100), int, "model", "train only so many of a transformer backbone's last blocks; auto decides"
+        None, _whole(0, 100), int, "model", "train only so many of a transformer backbone's last blocks"
+    )
+    quality: str = _setting(
+        "fast",
+        _one_of("fast", "best"),
+        str,
+        "model",
+        "fast keeps the backbone frozen; best also fine-tunes it, and keeps that where validation shows a gain",
     )
     ensemble: int = _setting(1, _whole(1, 100), int, "model", "train this many members, with consecutive seeds")
     ensemble_softmax: bool = _setting(
@@ -300,7 +319,8 @@ class Settings:
         _epochs,
         str,
         "training",
-        "N, or N,M to add M epochs with tighter margins; by default N is 10 to 40, more for less data",
+        "N, or N,M to add M epochs with tighter margins; by default N is 10 to 40, more for less data, but 0 "
+        "for the head on a frozen backbone, which is solved in closed form",
     )
     batch_size: Any = _setting(
         None, _whole(1), int, "training", "images in a step; by default 16 to 128, more for more data"
@@ -364,7 +384,11 @@ class Settings:
         "but accuracy without the cosine schedule",
     )
     validation_fraction: float = _setting(
-        0.1, _real(0, 0.5), float, "training", "the share to hold out, if the data has no validation split"
+        0.1,
+        _real(0, 0.5),
+        float,
+        "training",
+        "the share to hold out, if the data has no validation split; none for a head that is cross-validated",
     )
     mixed_precision: bool | None = _setting(
         None,

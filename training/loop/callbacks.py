@@ -13,7 +13,7 @@ from tqdm import tqdm
 from keras_capsules._utils.log import note
 from keras_capsules.data.dataset import spread
 from keras_capsules.training.loop import feed
-from keras_capsules.training.loop.evaluator import SUMMARY, Evaluator
+from keras_capsules.training.loop.evaluator import SUMMARY, Evaluator, write_history
 from keras_capsules.training.runs.checkpoints import Checkpoint
 
 Logs = Any  # Keras passes a dictionary, and declares None
@@ -98,7 +98,7 @@ class Checkpointing(keras.callbacks.Callback):
         self._evaluator.folder.save(self._phase, state)
         if improved:
             self._evaluator.save(state.best)
-        self._evaluator.write_history(state)
+        write_history(state, self._evaluator.folder)
 
 
 def training_variables(model: keras.Model) -> list[keras.Variable]:

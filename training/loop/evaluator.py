@@ -17,7 +17,7 @@ from keras_capsules.inference import calibration, scoring
 from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.losses import LengthCrossEntropy, MarginLoss, SpreadLoss
 from keras_capsules.models.copying import load_weights, with_precision
-from keras_capsules.spec import Calibration, spec_of
+from keras_capsules.spec import Calibration, ModelSpec, spec_of
 from keras_capsules.training.config.plan import Plan
 from keras_capsules.training.loop import averaging, feed, objective
 from keras_capsules.training.runs.checkpoints import Checkpoint
@@ -62,14 +62,15 @@ class Evaluator:
         if self.folder.work and self._saves:
             self._with(weights, write)
 
-    def write_history(self, state: Checkpoint) -> None:
-        if self.folder.work:
-            header = list(dict.fromkeys(key for row in state.history for key in row))
-            rows = ([row.get(key) for key in header] for row in state.history)
-            try:
-                outputs.write_csv(self.folder.work / "history.csv", header, rows)
-            except (PermissionError, outputs.ForeignFile) as error:  # a spreadsheet holds it, or has saved it
-                warnings.warn(f"{error} Training goes on.", stacklevel=2)
+
+def write_history(state: Checkpoint, folder: RunFolder) -> None:
+    if folder.work:
+        header = list(dict.fromkeys(key for row in state.history for key in row))
+        rows = ([row.get(key) for key in header] for row in state.history)
+        try:
+            outputs.write_csv(folder.work / "history.csv", header, rows)
+        except (PermissionError, outputs.ForeignFile) as error:  # a spreadsheet holds it, or has saved it
+            warnings.warn(f"{error} Training goes on.", stacklevel=2)
 
 
 def save(model: keras.Model, folder: RunFolder) -> None:
@@ -81,7 +82,13 @@ def save(model: keras.Model, folder: RunFolder) -> None:
 def score(model: keras.Model, split: Split | feed.Stream, plan: Plan) -> dict[str, Any]:
     """The summary, a `loss` that is the same in both phases, its floor for a blind model, and the `scores`."""
     spec = spec_of(model)
-    labels, scores = feed.labels_and_scores(model, split, spec.multi_label)
+    return summarized(spec, split, *feed.labels_and_scores(model, split, spec.multi_label), plan)
+
+
+def summarized(
+    spec: ModelSpec, split: Split | feed.Stream, labels: np.ndarray, scores: np.ndarray, plan: Plan
+) -> dict[str, Any]:
+    """What `score` gives, for scores that are known."""
     if not np.isfinite(scores).all():
         return {"loss": math.nan}
     present = scoring.presence(labels, scores.shape[1])

@@ -54,7 +54,7 @@ class Batches(keras.utils.PyDataset):
             "input_kind": "" if model is None else spec_of(model).input_kind,
         }
         self._order: tuple[int, Any] = (-1, None)
-        self._weights = _sample_weights(split.labels, recipe.class_weight)
+        self._weights = sample_weights(split.labels, recipe.class_weight)
 
     def __len__(self) -> int:
         return self.steps * len(self._epochs)
@@ -81,7 +81,7 @@ class Batches(keras.utils.PyDataset):
         return tuple(np.split(x, processes)[process] for x in (inputs, labels, batch.weights) if x is not None)
 
 
-def _sample_weights(labels: np.ndarray, class_weight: Any) -> np.ndarray | None:
+def sample_weights(labels: np.ndarray, class_weight: Any) -> np.ndarray | None:
     if class_weight == "none":
         return None
     counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)

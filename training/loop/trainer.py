@@ -60,7 +60,7 @@ class Trainer:
                 before = state
                 state = saved.get(phase) or Checkpoint(list(before.history), before.best_epoch, best=before.best)
                 if state.done(phase) < epochs and not state.stopped:
-                    if verbose and phase in saved:
+                    if verbose and state.history and phase in saved:
                         note(f"Resuming after epoch {len(state.history)}.")
                     remaining = range(state.done(phase), epochs)
                     self._compile(trained, phase, remaining)

@@ -80,6 +80,7 @@ def architecture_outline(model: keras.Model) -> list[Any]:
 def run_identity(plan: Settings, groups: Sequence[str], data: TrainingData, starts: SourceModels) -> dict[str, Any]:
     identity = as_text(plan.part(*(group for group in groups if group != "data")))
     del identity["epochs"]
+    identity.pop("quality", None)  # a fast run may go on to the best
     identity.pop("backbone_revision", None)  # the backbone counts by its content
     identity["data"] = [split.scan[0] if isinstance(split, Split) else None for split in (data.train, data.validation)]
     identity["teacher"] = model_fingerprint(starts.teacher)

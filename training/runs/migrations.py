@@ -1,5 +1,6 @@
 """The records and recipes of runs in earlier formats, as those of today's."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from keras_capsules.data.dataset import Assignment
 from keras_capsules.models.architectures.table import ROWS
 from keras_capsules.models.fingerprints import weights_fingerprint
 from keras_capsules.spec import spec_of
-from keras_capsules.training.config.plan import builder_defaults, default_smoothing
+from keras_capsules.training.config.plan import Plan, builder_defaults, default_smoothing
 from keras_capsules.training.config.settings import Settings
 from keras_capsules.training.loop.feed import TrainingData
 
@@ -59,6 +60,13 @@ def stored_splits(record: Mapping[str, Any], protocol: str, rows: list[Assignmen
     if record["format"] > 1 or protocol != "overlap":
         return rows
     return list(dict.fromkeys(Assignment(row.input.partition(" + ")[0], row.split) for row in rows))
+
+
+def plan_to_go_on(record: Mapping[str, Any], plan: Plan) -> Plan:
+    """Before 0.3.0, the head on a frozen backbone read its map too. A run that has such a head keeps it."""
+    layers = (record.get("identity", {}).get("architecture") or [[]])[0]
+    has_positions = any(name == "MapNormalization" for name, _ in layers)
+    return dataclasses.replace(plan, reads_statistics=False) if has_positions and not plan.is_solved else plan
 
 
 def run_identity(

@@ -30,7 +30,7 @@ MODEL, EXTENDED, INPUTS = "model.keras", "model-before-extension.keras", "inputs
 STAGING = ".replacement"  # holds the run that replaces the folder's, until it is finished
 RECIPES = ("recipe.toml", "run-recipe.toml")  # the second where the first is the user's
 _WRITTEN = (
-    *(MODEL, "metrics.json", "history.csv", "curves.png", "splits.csv"),
+    *(MODEL, "metrics.json", "history.csv", "curves.png", "splits.csv", "label_issues.csv"),
     *(f"checkpoints/{phase}.npz" for phase in PHASES),
     "run.json",  # last, since it shows that the checkpoints are ours
 )
