@@ -9,16 +9,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsules._kernels import convolution, loss_scaling, xla
+from keras_capsules._kernels import loss_scaling, xla
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Tensor
 from keras_capsules.layers.base import RoutingLayer, register
 from keras_capsules.layers.matrix import MatrixClassCaps
 from keras_capsules.layers.recording import Call, recorded_calls
 from keras_capsules.layers.scores import ClassScores
-from keras_capsules.models import anatomy, explanation
+from keras_capsules.models import anatomy, embedding, explanation
 from keras_capsules.models.migrations import FORMAT_VERSION, migrated
 from keras_capsules.models.portability import for_this_keras
+from keras_capsules.models.steps import FastSteps
 from keras_capsules.routing import EM
 from keras_capsules.spec import Calibration, HasSpec, Preprocessing, graph_spec
 
@@ -39,7 +40,7 @@ def _labels(y: Any) -> Any:
 
 
 @register
-class CapsuleModel(keras.Model, HasSpec):
+class CapsuleModel(FastSteps, keras.Model, HasSpec):
     """A functional model from one input to class scores, with access to its capsules.
 
     If it holds a `ClassScores` or `FeatureScores` with a decoder, `fit` and `evaluate` add the
@@ -144,11 +145,6 @@ class CapsuleModel(keras.Model, HasSpec):
         self.calibration = None
         super().set_weights(weights)
 
-    def predict_step(self, *args: Any) -> Any:
-        if not convolution.needs_padding():  # as on every other backend, whose step may take other arguments
-            return super().predict_step(*args)
-        return convolution.pad_single_batch(super().predict_step, keras.utils.unpack_x_y_sample_weight(args[0])[0])
-
     def compute_loss(
         self,
         x: Tensor = None,
@@ -195,6 +191,15 @@ class CapsuleModel(keras.Model, HasSpec):
         return anatomy.observe(
             self, x, lambda calls: anatomy.capsules_of(anatomy.call_named(self, calls, layer, "capsule"))
         )
+
+    def embed(self, x: Any) -> np.ndarray:
+        """A vector for each input of the batch `x`, for search, clustering and plots: `(batch, features)`.
+
+        It holds a pretrained backbone's features, or else the capsules that are scored. A model without capsules gives
+        the input of its last layer.
+        """
+        x = np.asarray(x)
+        return embedding.embed(self, x[..., None] if x.ndim < len(self.input_shape) else x)
 
     def couplings(self, x: Any, layer: str | None = None) -> np.ndarray:
         """The couplings of every iteration of a routing layer; see that layer's `couplings` for the shape.

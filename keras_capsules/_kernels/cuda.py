@@ -24,7 +24,9 @@ def has_driver() -> bool:
 
 
 def _has_libraries() -> bool:
-    return any(package.name.lower().startswith("nvidia-cudnn") for package in importlib.metadata.distributions())
+    """A failed installation can leave an empty `*.dist-info` folder, which has no name to read."""
+    packages = (package for package in importlib.metadata.distributions() if package.read_text("METADATA"))
+    return any(package.name.lower().startswith("nvidia-cudnn") for package in packages)
 
 
 def why_no_gpu() -> str:

@@ -6,12 +6,12 @@ from typing import Any
 import keras
 
 
-def traced(function: Callable[..., Any]) -> Callable[..., Any]:
+def traced(function: Callable[..., Any], any_batch: bool = False) -> Callable[..., Any]:
     """`function` takes and returns tensors. PyTorch's ops are quick enough one by one."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
-        return tf.function(function, autograph=False)
+        return tf.function(function, autograph=False, reduce_retracing=any_batch)
     if keras.backend.backend() == "jax":
         import jax
 

@@ -1,9 +1,11 @@
 """Running a NumPy function as one step of a backend's computation on the CPU, without copying its arrays."""
 
+import contextlib
+import contextvars
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,11 +14,23 @@ import numpy as np
 from keras_capsules._kernels import hardware, sweeps
 from keras_capsules._utils.types import Shape, Tensor
 
+_is_allowed = contextvars.ContextVar("is_allowed", default=False)
+
+
+@contextlib.contextmanager
+def allowed(is_allowed: bool) -> Iterator[None]:
+    """Around a prediction whose graph stays in this process."""
+    token = _is_allowed.set(is_allowed)
+    try:
+        yield
+    finally:
+        _is_allowed.reset(token)
+
 
 def is_possible(x: Tensor, training: bool | None) -> bool:
     """Whether the computation that makes `x` may call back into Python.
 
-    Only one that trains does: a graph that predicts may be saved or converted, and must keep to stock ops.
+    One that trains does. A graph that predicts may be saved or converted, and keeps to stock ops unless `allowed`.
     """
     backend = keras.backend.backend()
     if not hardware.on_cpu():
@@ -27,7 +41,8 @@ def is_possible(x: Tensor, training: bool | None) -> bool:
         # TensorFlow has no public way to ask whether a tape is watching, or whether XLA will compile this.
         from tensorflow.python.eager import record
 
-        return (training or record.could_possibly_record()) and tf.__internal__.get_enclosing_xla_context() is None
+        stays_here = training or _is_allowed.get() or record.could_possibly_record()
+        return stays_here and tf.__internal__.get_enclosing_xla_context() is None
     if backend == "jax":
         import jax
 

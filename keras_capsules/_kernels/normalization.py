@@ -45,6 +45,11 @@ def _factors(mean: Array, inverse: Array, gamma: Array, beta: Array) -> list[Arr
     return [mean, gamma * inverse, beta - mean * gamma * inverse]
 
 
+def shifted(x: Array, bias: Array, relu: bool, empty: sweeps.Empty) -> Array:
+    """With the bias added, and perhaps behind a ReLU."""
+    return _sweep(FORWARD, x, x, [bias, np.ones_like(bias), bias], 0 if relu else -math.inf, empty)
+
+
 def _native(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, relu: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The maps, the mean and the variance."""
     floor = 0 if relu else -math.inf

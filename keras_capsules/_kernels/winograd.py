@@ -1,4 +1,4 @@
-"""3x3 convolutions in training on an x86 CPU, with a quarter of the multiplications. See `_winograd.c`."""
+"""3x3 convolutions on an x86 CPU, with a quarter of the multiplications. See `_winograd.c`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsules._kernels import autodiff, extensions, hardware, host, sweeps
+from keras_capsules._kernels import autodiff, extensions, hardware, host, normalization, sweeps
 from keras_capsules._utils.types import Tensor
 
 Array = np.ndarray
@@ -20,7 +20,7 @@ LEAST_PRODUCTS = 2**28  # of the direct sum; fewer do not repay the call
 
 def runs() -> bool:
     """Whether the kernel is built, and the CPU has AVX2."""
-    return not (extensions.why_not("_winograd") or extensions.why_not("_routing")) and sweeps.lanes() >= 8
+    return not any(map(extensions.why_not, ("_winograd", "_routing", "_normalization"))) and sweeps.lanes() >= 8
 
 
 def lanes() -> int:
@@ -37,7 +37,7 @@ def _tiles(grid: Sequence[int]) -> int:
 
 
 def pays(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, batch_size: int) -> bool:
-    """Whether this convolution is being trained, has the kernel's form, and is quicker with it."""
+    """Whether this convolution may call the kernel, has its form, and is quicker with it."""
     grid, window, channels = maps.shape[1:-1], tuple(kernel.shape[:-2]), kernel.shape[-2:]
     if window != (3, 3) or max(strides) > 1 or padding != "same" or None in grid or min(channels) < CHUNK:
         return False
@@ -97,3 +97,12 @@ def conv(maps: Tensor, kernel: Tensor) -> Tensor:
         return [d_maps, _adjoint(d_adjoint)]
 
     return autodiff.with_gradient(lambda *_: (outputs, gradients), maps, kernel)
+
+
+def shifted_conv(maps: Tensor, kernel: Tensor, shift: Tensor, relu: bool) -> Tensor:
+    """`conv` with a bias and perhaps a ReLU, without gradients."""
+
+    def run(x: Array, w: Array, bias: Array, empty: sweeps.Empty) -> list[Array]:
+        return [normalization.shifted(_convolve(x, w, empty=empty)[0], bias, relu, empty)]
+
+    return host.call(run, [maps, kernel, shift], [(*maps.shape[:3], kernel.shape[3])])[0]

@@ -11,27 +11,28 @@ from keras_capsules._utils.nesting import walk
 Kinds = type | tuple[type, ...]
 
 
-def _sources(node: Any) -> Iterator[str]:
-    """The names of the layers whose outputs a part of a config reads."""
-    if isinstance(node, dict) and "keras_history" in node:
-        yield node["keras_history"][0]
-    elif isinstance(node, (dict, list, tuple)):
-        for item in node.values() if isinstance(node, dict) else node:
-            yield from _sources(item)
+def _calls(model: keras.Layer) -> list[Any]:
+    """The nodes of a functional model. Its config tells the same, but a user's layer need not have one."""
+    return [node for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes]
+
+
+def forces_training(model: keras.Model) -> bool:
+    """Whether a layer is called with `training=True` even in prediction."""
+    return any(node.arguments.kwargs.get("training") for part in walk(model) for node in _calls(part))
 
 
 def _links(model: keras.Model) -> Iterator[tuple[keras.Layer, keras.Layer]]:
     """Each layer with the one that alone reads its output, where both are called once."""
     if isinstance(model, keras.Sequential):
         yield from zip(model.layers, model.layers[1:])
-    elif isinstance(model, keras.Function):
-        config, layers = model.get_config(), {layer.name: layer for layer in model.layers}
-        calls = {part["name"]: part["inbound_nodes"] for part in config["layers"]}
-        readers = collections.Counter([*_sources(calls), *keras.tree.flatten(config["output_layers"])])
-        for name, nodes in calls.items():
-            match list(_sources(nodes)):
-                case [source] if readers[source] == len(calls[source]) == 1 and {source, name} <= layers.keys():
-                    yield layers[source], layers[name]
+    elif calls := _calls(model):
+        makers = {id(node.outputs[0]): node.operation for node in calls if len(node.outputs) == 1}
+        readers = collections.Counter(map(id, [*(x for node in calls for x in node.input_tensors), *model.outputs]))
+        counts = collections.Counter(id(node.operation) for node in calls)
+        for node in calls:
+            match [id(x) for x in node.input_tensors]:
+                case [x] if x in makers and readers[x] == counts[id(makers[x])] == counts[id(node.operation)] == 1:
+                    yield makers[x], node.operation
 
 
 def chained_layers(model: keras.Model, first: Kinds, second: Kinds) -> list[tuple[Any, Any]]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_capsules._kernels import convolution
 from keras_capsules.data.dataset import Split, check_pixels
+from keras_capsules.models import steps
 from keras_capsules.models.copying import inference_copy
 from keras_capsules.models.zoo import resolve
 from keras_capsules.spec import HasSpec, spec_of
@@ -45,6 +46,11 @@ def check_model(model: Any, source: Any = None) -> None:
     for weight in model.weights:
         if "float" in weight.dtype and not np.isfinite(np.asarray(weight.numpy(), "float32")).all():
             raise ValueError(f"{name} has NaN or infinite weights in {weight.path}. {_RETRAIN}")
+
+
+def compiled(model: keras.Model, ask: steps.Ask) -> Callable[[np.ndarray], Any]:
+    """`ask(model, images)` from a batch to arrays, as one graph. `ask` must be the same object in each call."""
+    return steps.compiled(model, ask, model.calibration if isinstance(model, HasSpec) else None)
 
 
 def scores_of(model: keras.Model, batches: Iterable[np.ndarray]) -> np.ndarray:

@@ -62,9 +62,12 @@ class Backbone:
             x = layer(x)
         return features, x
 
-    def probe_features(self, features: np.ndarray) -> np.ndarray:
-        """From a batch of its outputs, the vectors that a linear probe usually gets."""
+    def probe_features(self, features: Tensor) -> Tensor:
+        """From a batch of its outputs, the vectors that a linear probe usually gets. Arrays give arrays."""
+        xp = np if isinstance(features, np.ndarray) else keras.ops
         if self.passes_inputs_on:
             return features[:, : kernel_bank.FEATURES]
-        has_token = anatomy.layers_of(self.network, BlockStatistics)[-1].grid is not None
-        return features[:, -4 if has_token else -3 : -2].reshape(len(features), -1)  # and the last block's mean
+        if not (blocks := anatomy.layers_of(self.network, BlockStatistics)):
+            return xp.mean(features, axis=tuple(range(1, len(features.shape) - 1)))
+        rows = features[:, -4 if blocks[-1].grid else -3 : -2]  # the last block's class token, and its mean
+        return xp.reshape(rows, (-1, rows.shape[1] * rows.shape[2]))
