@@ -16,7 +16,7 @@ from keras_capsules.seen import SeenInputs
 
 Layout = Literal["vector", "signal", "image", "volume"]
 LabelKind = Literal["single", "multi"]
-Fit = Literal["stretch", "pad"]
+Fit = Literal["stretch", "pad", "crop"]
 Resize = Literal["antialiased", "bilinear", "nearest"]
 ScoreKind = Literal["lengths", "probabilities", "logits", "other"]
 SCALES = ("levels", "window", "spacing")  # the fields of `Preprocessing` that are measured on the training data
@@ -74,14 +74,17 @@ class Preprocessing:
         levels: The values of black and white in deep and float images.
         crop: How the image is cropped to its subject.
         size: The height and width for a model that takes any.
-        fit: Whether the image is stretched to the model's size, or keeps its proportions and is padded.
-            A recording is resampled, or else padded with NaN or cut.
+        fit: Whether the image is stretched to the model's size, or keeps its proportions and is padded or cropped.
+            A recording is resampled, or else padded with NaN or cut into windows.
         steps: What is then done to it, in order.
         min_steps: The length of the shortest recording that the model was trained on.
         window: The stretch of `levels` that gets most of the grey levels, such as the soft tissue in CT.
         spacing: The millimetres between an input's voxels, to which volumes are resampled.
         resize: How an image is stretched: bilinearly with antialiasing, as `train` does it; without, as Keras's
             loaders do; or to the nearest pixel.
+        sample_rate: The steps in a second, to which files that state their own rate are resampled.
+        channels: The names by which a recording's channels are picked from a file.
+        windowed: Whether the model learned from windows of longer recordings.
     """
 
     levels: tuple[float, float] | None = None
@@ -93,6 +96,9 @@ class Preprocessing:
     window: tuple[float, float] | None = None
     spacing: tuple[float, float, float] | None = None
     resize: Resize = "antialiased"
+    sample_rate: float | None = None
+    channels: tuple[str, ...] = ()
+    windowed: bool = False
 
     def __post_init__(self) -> None:
         checks.choice('preparation["resize"]', self.resize, get_args(Resize))
@@ -131,6 +137,17 @@ class CrossValidation(TypedDict):
     signals: dict[str, str]
 
 
+class OperatingPoint(TypedDict):
+    """The probability from which a model names a class, and what that gave on the inputs that it was chosen on."""
+
+    class_id: int
+    target: float  # the sensitivity that was asked for
+    threshold: float
+    sensitivity: float
+    specificity: float
+    intervals: dict[str, list[float]]  # of those two, at 95%
+
+
 class Calibration(TypedDict):
     """What `keras_capsules.calibrate` found. It holds for one set of weights."""
 
@@ -142,6 +159,7 @@ class Calibration(TypedDict):
     ood_statistics: dict[str, list[float]]  # the mean and standard deviation of each out-of-distribution signal
     threshold: float | None  # the highest out-of-distribution score of a known input; None if too few inputs tell
     cross_validation: NotRequired[CrossValidation]  # of a model that has trained on all inputs
+    operating_points: NotRequired[list[OperatingPoint]]  # at most one, unless an input can have several labels
 
 
 @dataclasses.dataclass(frozen=True)

@@ -130,6 +130,7 @@ def load(
     prepare: str = "stretch",
     exclude: str | Sequence[str] | None = None,
     label_pattern: str | None = None,
+    window: int | None = None,
 ) -> Data:
     """Reads labelled images, signals or volumes. Image files are decoded once, into a temporary file.
 
@@ -158,6 +159,8 @@ def load(
             without specks and lines, or to its `"object"` on a plain backdrop. A trained model brings its own way.
         exclude: One pattern or several, such as `*_mask.png`, for files and folders that are no part of the data.
         label_pattern: A regular expression that finds each file's class in its path, such as `_(\\w+)\\.jpg`.
+        window: Cut recordings into windows of so many steps, of which audio has 16,000 a second. A recording's windows
+            are one group. By default only those are cut that are too long for the model.
     """
     options = {
         "image_size": image_size,
@@ -173,6 +176,7 @@ def load(
         "prepare": prepare,
         "exclude": exclude,
         "label_pattern": label_pattern,
+        "window": window,
     }
     return load_for("reading", source, model, **options)
 

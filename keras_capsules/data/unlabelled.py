@@ -98,8 +98,9 @@ def _from_paths(paths: Iterable[Any], spec: ModelSpec, on_error: OnError) -> Ite
 def _from_array(array: np.ndarray, spec: ModelSpec, is_alone: bool) -> list[Input]:
     if not Preprocessor.for_model(spec).takes_images:
         return _from_batch(arrays.one_or_several(array, spec.input_shape, "the array", _request(spec)), spec)
-    # A first axis of 3 or 4 could as well be the channels of one image.
-    is_batch = array.ndim == 4 or array.ndim == 3 and array.shape[2] > 4 and len(array) not in (3, 4)
+    # A first axis of 3 or 4 could as well be the channels of one image, unless these are a grey model's own inputs.
+    could_be_channels = len(array) in (3, 4) and (*array.shape[1:], 1) != spec.input_shape
+    is_batch = array.ndim == 4 or array.ndim == 3 and array.shape[2] > 4 and not could_be_channels
     return [Input(None, image) for image in (array if is_batch and is_alone else [array])]
 
 

@@ -205,7 +205,7 @@ def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.n
     The dictionary `model.preparation` says how. These keys hold for any image:
 
     - `fit`: `"stretch"` it to the model's size (the default), or `"pad"` it with its border's colour, which keeps
-      its proportions. A `RotCapsNet` always pads.
+      its proportions. `"crop"` keeps its middle, as Keras's `crop_to_aspect_ratio` does. A `RotCapsNet` always pads.
     - `resize`: how it is stretched. `"antialiased"` (the default) is bilinear with antialiasing. `"bilinear"` and
       `"nearest"` are the methods of `tf.image.resize`. `model.fit` sets the one that its dataset uses.
     - `levels`: the values of black and white in deep and float images. Training sets them from the data; a model

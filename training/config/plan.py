@@ -57,7 +57,8 @@ def builder_defaults(recipe: Settings) -> dict[str, Any]:
     )
     parameters = inspect.signature(builder).parameters
     names = (name for name in _OF_BUILDERS if name != "reconstruction_weight" or recipe.decoder)
-    return {name: parameters[name].default for name in names if name in parameters}
+    defaults = {name: parameters[name].default for name in names if name in parameters}
+    return defaults | ({"routing": "dynamic"} if defaults.get("routing", "") is None else {})
 
 
 def default_smoothing(loss: str | None, score_kind: str) -> float | None:

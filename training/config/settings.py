@@ -187,6 +187,13 @@ class Settings:
         "data",
         r"a regular expression that finds each file's class in its path, such as '_(\w+)\.jpg'",
     )
+    window: int | None = _setting(
+        None,
+        _whole(2),
+        int,
+        "data",
+        "cut recordings into windows of so many steps (audio has 16000 a second); by default only very long ones",
+    )
     file_column: str | None = _setting(None, _text, str, "data", "the CSV's column of file names")
     label_column: str | None = _setting(None, _text, str, "data", "the CSV's column of labels")
     group_column: str | None = _setting(
