@@ -3,10 +3,11 @@
 import dataclasses
 import importlib.util
 import json
+import re
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import keras
 import keras_capsules as kc
 from keras_capsules._utils import files, outputs, tables
 from keras_capsules._utils.log import note
+from keras_capsules.inference import loaded, prediction_tables, thresholds
 from keras_capsules.inference.predicting import UnreadableWarning
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.zoo import manifest, path_of, resolve
@@ -86,6 +88,8 @@ def evaluate(arguments: Namespace) -> None:
         note(f"Scored {scope}.")
         return _print_json(result)
     print(f"Scored {scope}: {result['count']:,} {_inputs(model)}. {score_tables.resampled(result)}")
+    for rule in thresholds.rules(kc.spec_of(model)):
+        print(rule)
     _print_table(score_tables.overall(result))
     robustness = [score_tables.robustness(result["robustness"])] if arguments.robustness else []
     for rows in (score_tables.classes(result["per_class"]), *robustness, *score_tables.trust(result).values()):
@@ -93,34 +97,31 @@ def evaluate(arguments: Namespace) -> None:
         _print_table(rows)
 
 
+def _sensitivities(texts: Sequence[str] | None) -> dict[str, float] | None:
+    if texts is None or list(texts) == ["none"]:
+        return None if texts is None else {}
+    targets = {}
+    for text in texts:
+        if not (parts := re.fullmatch(r"(.+?) *= *(\d*[.,]?\d+) *(%?)", text.strip())):
+            raise ValueError(f"--sensitivity takes a class and a share, as in malignant=0.95, but was given {text!r}.")
+        if parts[1] in targets:
+            raise ValueError(f"--sensitivity names {parts[1]!r} twice.")
+        targets[parts[1]] = float(parts[2].replace(",", ".")) / (100 if parts[3] else 1)
+    return targets
+
+
 def calibrate(arguments: Namespace) -> None:
     if (target := arguments.out or path_of(arguments.model)) is None:
         resolve(arguments.model)  # a mistyped name gets its own error
         raise ValueError(f"{arguments.model} is a pretrained model, which stays as it is. Name a new file with --out.")
-    model = kc.calibrate(arguments.model, arguments.data, out=arguments.out, **_settings(arguments, "model", "data"))
+    options, targets = _settings(arguments, "model", "data"), _sensitivities(arguments.sensitivity)
+    model = kc.calibrate(arguments.model, arguments.data, out=arguments.out, sensitivity=targets, **options)
     assert model.calibration is not None
     print(f"Calibrated on {model.calibration['count']:,} {_inputs(model)}: {target}")
-
-
-def _csv_rows(results: list[dict[str, Any]]) -> Iterator[list[Any]]:
-    """`confidence` and `known` follow the scores, if any row has a value for them, and then `angle`."""
-    keys = [key for key in ("path", "row", "label", "score", "labels", "objects") if any(key in row for row in results)]
-    judged = any(result[key] is not None for result in results for key in ("confidence", "known"))
-    last = [key for key in ("angle",) if key in results[0]]
-    yield [*keys, *results[0]["scores"], *("confidence", "known") * judged, *last]
-    for result in results:
-        cells = ("|".join(result[key]) if key in ("labels", "objects") else result.get(key) for key in keys)
-        known = None if result["known"] is None else json.dumps(result["known"])
-        yield [*cells, *result["scores"].values(), *(result["confidence"], known) * judged, *map(result.get, last)]
-
-
-def _text_row(result: dict[str, Any]) -> list[Any]:
-    labels = ", ".join(result.get("objects") or result.get("labels", [result["label"]])) or None
-    best = result.get("top") or [{"label": labels, "score": result["score"]}]
-    cells = (cell for entry in best for cell in (entry["label"], entry["score"]))
-    angle = [f"{round(result['angle']):+d} degrees"] if "angle" in result else []
-    path = f"{result['path']}[{result['row']}]" if "row" in result else result["path"]
-    return [path, *cells, *angle, "unknown" if result["known"] is False else ""]
+    for point, rule in zip(thresholds.of(model), thresholds.rules(model.spec)):
+        print(rule)
+        for key, value in (("sensitivity", point["sensitivity"]), ("specificity", point["specificity"])):
+            print("{}: {:.1%} (95% interval {:.1%} to {:.1%})".format(key.title(), value, *point["intervals"][key]))
 
 
 def predict(arguments: Namespace) -> int:
@@ -140,6 +141,7 @@ def predict(arguments: Namespace) -> int:
             show_input=arguments.show_input,
             explain=arguments.explain,
             separate=arguments.separate,
+            embeddings=arguments.embeddings,
             skip_unreadable=True,
         )
     unreadable = [warning for warning in caught if warning.category is UnreadableWarning]
@@ -147,15 +149,17 @@ def predict(arguments: Namespace) -> int:
         if issubclass(warning.category, UserWarning):
             note(f"{'error' if warning.category is UnreadableWarning else 'warning'}: {warning.message}")
     if arguments.csv and results:
-        header, *rows = _csv_rows(results)
+        header, *rows = prediction_tables.csv_rows(results)
         if arguments.csv == "-":
             files.write_rows(sys.stdout, header, rows)
         else:
             outputs.write_csv(Path(arguments.csv), header, rows)
     if arguments.json:
         _print_json(results)
-    elif not arguments.csv:
-        _print_table([_text_row(result) for result in results])
+    elif results and not arguments.csv:
+        _print_table(prediction_tables.text_rows(results))
+    for rule in thresholds.rules(kc.spec_of(loaded.shared(arguments.model))):
+        note(rule)
     if arguments.show_input and results:
         note(f"What the model saw is in {arguments.show_input}.")
     if arguments.explain and results:

@@ -119,11 +119,22 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--include-training", action="store_true", help=TRAINING_HELP)
     _add_settings(evaluate, (*READING, "protocol"))
 
-    calibrate = command("calibrate", "fit a model's confidence and its detection of unknown inputs", prints_json=False)
+    calibrate = command(
+        "calibrate", "fit a model's probabilities, its detection of unknown inputs, and a threshold", prints_json=False
+    )
     calibrate.add_argument(
-        "--data", required=True, metavar="SOURCE", help="labelled images that the model has not trained on"
+        "--data",
+        required=True,
+        metavar="SOURCE",
+        help="labelled images that the model has not trained on, or with --sensitivity has cross-validated",
     )
     calibrate.add_argument("--out", metavar="FILE", help="the .keras file to write; by default MODEL is changed")
+    calibrate.add_argument(
+        "--sensitivity",
+        action="append",
+        metavar="CLASS=SHARE",
+        help="store a threshold that finds this share of a class, as in malignant=0.95; none removes it",
+    )
     _add_settings(calibrate, (*READING, "validation_fraction"))
 
     predict = command("predict", "label image files")
@@ -131,9 +142,12 @@ def build_parser() -> argparse.ArgumentParser:
         "paths", nargs="+", metavar="IMAGE_OR_FOLDER", help="images, scans, files of recordings, or folders of them"
     )
     predict.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
-    predict.add_argument("--csv", nargs="?", const="-", metavar="FILE", help="every score, to FILE or the screen")
+    predict.add_argument(
+        "--csv", nargs="?", const="-", metavar="FILE", help="every score and probability, to FILE or the screen"
+    )
     predict.add_argument("--show-input", nargs="?", const="model-input", metavar="DIR", help="save what the model saw")
-    predict.add_argument("--explain", metavar="DIR", help="save each image with the places that gave its score in red")
+    predict.add_argument("--explain", metavar="DIR", help="save each input beside the places that gave its label")
+    predict.add_argument("--embeddings", metavar="FILE.npy", help="save a feature vector for each row")
     predict.add_argument("--separate", metavar="DIR", help="name the two objects in each image, and draw each alone")
 
     export = command("export", "write a model for TF Serving, LiteRT or ONNX Runtime", prints_json=False)

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras import ops
 
 from keras_capsules.data import Data, Split, protocols, unlabelled
 from keras_capsules.data.listing import find_images
 from keras_capsules.data.loading import load_for
 from keras_capsules.data.splits.groups import grouped
 from keras_capsules.evaluation import metrics, trust
-from keras_capsules.inference import answers, cross_validated, scoring, unseen
+from keras_capsules.inference import answers, cross_validated, scoring, thresholds, unseen
 from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.preprocessing.preprocessor import Preprocessor
@@ -136,18 +135,23 @@ def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
     )
 
 
-def measured(model: keras.Model, scored: Scored, unknown: Any) -> tuple[np.ndarray, dict[str, Any]]:
-    """The model's class probabilities, and all that `evaluate` makes of them."""
+def measured(model: keras.Model, scored: Scored, unknown: Any) -> tuple[answers.Arrays, dict[str, Any]]:
+    """The model's answers, and all that `evaluate` makes of them.
+
+    Their `scores` are probabilities that no calibration has changed, and `decided` is as in `answers.decided`.
+    """
     unknown_batches = None if unknown is None else _unknown_batches(model, unknown)
-    split, calibration = scored.split, spec_of(model).calibration
-    if scored.signals and calibration:
-        columns = answers.judged(calibration, keras.tree.map_structure(ops.convert_to_tensor, scored.signals))
-        outputs = keras.tree.map_structure(ops.convert_to_numpy, columns)
+    split, spec = scored.split, spec_of(model)
+    if scored.signals:
+        outputs = answers.from_signals(spec, scored.signals)
     else:
         outputs = answers.answer_batches(scoring.for_inference(model, len(split)), scoring.batches_of(split))
     scorer = metrics.Scorer(split.labels, split.labels_per_input, split.units)
-    outputs["scores"] = probabilities(outputs["scores"], spec_of(model).score_kind, split.multi_label)
-    result = scorer.summary([outputs["scores"]], spec_of(model).class_names)
+    scores = outputs["scores"] = probabilities(outputs["scores"], spec.score_kind, split.multi_label)
+    outputs["decided"] = scores if split.labels_per_input else answers.decided(outputs, scores)
+    result = scorer.summary([scores], spec.class_names, [outputs["decided"]])
+    if limits := thresholds.by_name(spec):
+        result["thresholds"] = limits
     if split.angles is not None and "angle" in outputs:
         errors = np.abs((outputs["angle"] - split.angles + 180) % 360 - 180)
         result["angle_error"] = float(np.median(errors))
@@ -155,7 +159,7 @@ def measured(model: keras.Model, scored: Scored, unknown: Any) -> tuple[np.ndarr
     result["trust"] = trust.summary(split.labels, outputs, split.units)
     if unknown_batches is not None:
         result["unknown"] = trust.against_unknown(model, scoring.batches_of(split), unknown_batches, split.units)
-    return outputs["scores"], result
+    return outputs, result
 
 
 def evaluate(
@@ -191,6 +195,7 @@ def evaluate(
         (also as `recall`), `specificity`, `precision`, `f1` and `auc`;
         `trust`, with the `calibration_error` and the accuracy at each `coverage`; and `robustness`
         and `unknown` if asked for. Under `"rotation"`, a `RotCapsNet` adds its median `angle_error` in degrees.
+        A model's `thresholds`, if it has any, are listed by class, and all scores but the AUC follow them.
         Beside the scores, at each level, `intervals` holds `[low, high]` for each, at 95%. Groups, duplicates and
         relatives count once in them; `groups` is their number, with each input that is in none.
     """

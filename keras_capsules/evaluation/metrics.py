@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsules.evaluation.intervals import Average, Estimate, Interval, Sample, difference
+from keras_capsules._utils.intervals import Average, Estimate, Interval, Sample, difference
 from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.inference.scoring import finite
 
@@ -79,8 +79,8 @@ class Scorer:
     def _accuracy(self, scores: np.ndarray) -> Estimate:
         return self.sample.mean(is_right(self.labels, scores, self.each))
 
-    def _classes(self, scores: np.ndarray) -> Iterator[Estimates]:
-        labels, answers = self.labels, predicted(self.labels, finite(scores), self.each)
+    def _classes(self, scores: np.ndarray, decided: np.ndarray) -> Iterator[Estimates]:
+        labels, answers = self.labels, predicted(self.labels, finite(decided), self.each)
         for index in range(scores.shape[1]):
             present, answered = (x[:, index] > 0 if x.ndim == 2 else x == index for x in (labels, answers))
             yield _class_estimates(self.sample, present, answered, np.ascontiguousarray(scores[:, index]))
@@ -97,11 +97,17 @@ class Scorer:
         size = size if self.labels.ndim == 2 else estimates["sensitivity"].size
         means["macro_f1"].add(Estimate(_f1(jaccard.value), _f1(jaccard.left_out), jaccard.weights, size))
 
-    def summary(self, seeds: Sequence[np.ndarray], class_names: Sequence[str] | None = None) -> dict[str, Any]:
-        """Accuracy, and means over the classes that occur in the labels. AUC is each class against the rest."""
+    def summary(
+        self, seeds: Sequence[np.ndarray], class_names: Sequence[str] | None = None, decided: Sequence[np.ndarray] = ()
+    ) -> dict[str, Any]:
+        """Accuracy, and means over the classes that occur in the labels. AUC is each class against the rest.
+
+        For a model with thresholds, all but the AUC are those of `answers.decided`.
+        """
+        decided = decided or seeds
         means: list[dict[str, Average]] = [collections.defaultdict(Average) for _ in seeds]
         rows, has_none = [], self.labels.ndim == 2 and not self.labels.any()
-        for index, by_seed in enumerate(zip(*map(self._classes, seeds))):
+        for index, by_seed in enumerate(zip(*map(self._classes, seeds, decided))):
             count = round(by_seed[0]["sensitivity"].size)
             for of_seed, estimates in zip(means, by_seed if count or has_none else ()):
                 self._add(of_seed, estimates)
@@ -109,7 +115,7 @@ class Scorer:
             rows.append({"label": label, "count": count} | _class_row(self.sample, self._over_runs(by_seed)))
         totals = [
             {"accuracy": self._accuracy(scores)} | {key: of_seed[key].result() for key in SCORES if key in of_seed}
-            for scores, of_seed in zip(seeds, means)
+            for scores, of_seed in zip(decided, means)
         ]
         overall = self._over_runs(totals)
         if auc := overall.get("auc"):
@@ -139,7 +145,7 @@ class Scorer:
         if self.compared_by == "accuracy":
             return self._accuracy(scores)
         means: dict[str, Average] = collections.defaultdict(Average)
-        for estimates in self._classes(scores):
+        for estimates in self._classes(scores, scores):
             if estimates["sensitivity"].size or not self.labels.any():
                 self._add(means, estimates)
         # A lone win counts most in the rarest class, so the test's pseudo-count is placed there.

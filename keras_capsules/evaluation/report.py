@@ -218,7 +218,8 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     model = resolve(model)
     scored = select(model, source, may_recall=unknown is None, lists_training=True, **options)
     split, scope = scored.split, scored.scope
-    scores, result = measured(model, scored, unknown)
+    answered, result = measured(model, scored, unknown)
+    scores = answered["scores"]
     intervals = result["intervals"]
     calibration, groups = spec_of(model).calibration, result["groups"]
     # A model stores no count of its validation groups, which are taken to be as large as these.

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsules._utils.intervals import Sample
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Split
 from keras_capsules.evaluation import metrics
-from keras_capsules.evaluation.intervals import Sample
-from keras_capsules.inference import scoring
+from keras_capsules.inference import answers, scoring
 from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.layers.base import RoutingLayer
 from keras_capsules.models.copying import copy_model
@@ -40,6 +40,8 @@ def without_routing(model: keras.Model) -> keras.Model | None:
 
 def _changed(images: np.ndarray, change: str, amount: float, random: np.random.Generator) -> np.ndarray:
     """Every image is changed by the whole amount, in a random direction."""
+    if not amount:
+        return images
     first, second = amount * random.choice((-1, 1), (2, len(images)))
     arguments: dict[str, dict[str, Any]] = {
         "rotation": {"rotation": first},
@@ -47,7 +49,7 @@ def _changed(images: np.ndarray, change: str, amount: float, random: np.random.G
         "scale": {"zoom": 1 + first},
         "shear": {"shear": first},
     }
-    return affine.transform(images, **arguments[change]) if amount else images
+    return affine.transform(images, **arguments[change])
 
 
 def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
@@ -55,7 +57,7 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
     split = split.take(np.sort(np.random.default_rng(0).permutation(len(split))[:MOST_IMAGES]))
     models = {"accuracy": model, "accuracy_one_iteration": without_routing(model)}
     changes = CHANGES if len(split.input_shape) == 3 else {"none": (0,)}
-    rows, sample, kind = [], Sample(len(split), split.units), spec_of(model).score_kind
+    rows, sample, spec = [], Sample(len(split), split.units), spec_of(model)
     for change, amounts in changes.items():
         for amount in amounts:
             row: dict[str, Any] = {"change": change, "amount": amount, **dict.fromkeys(models), "intervals": {}}
@@ -63,7 +65,9 @@ def measure(model: keras.Model, split: Split) -> list[dict[str, Any]]:
                 if variant is not None:
                     random = np.random.default_rng(0)
                     changed = (_changed(batch, change, amount, random) for batch in scoring.batches_of(split))
-                    scores = probabilities(scoring.scores_of(variant, changed), kind, split.multi_label)
+                    outputs = answers.from_signals(spec, {"scores": scoring.scores_of(variant, changed)})
+                    scores = probabilities(outputs["scores"], spec.score_kind, split.multi_label)
+                    scores = scores if split.labels_per_input else answers.decided(outputs, scores)
                     accuracy = sample.mean(metrics.is_right(split.labels, scores, split.labels_per_input))
                     row[key], row["intervals"][key] = accuracy.value, sample.interval(accuracy)
             rows.append(row)

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_capsules._utils.intervals import Estimate, Interval, Sample
 from keras_capsules._utils.types import Tensor
-from keras_capsules.evaluation.intervals import Estimate, Interval, Sample
 from keras_capsules.inference import answers, scoring
 from keras_capsules.layers import ClassScores
 from keras_capsules.layers.recording import recorded_calls
@@ -57,7 +57,8 @@ def summary(labels: np.ndarray, outputs: dict[str, np.ndarray], groups: Any = No
     """From `answers` whose `scores` are probabilities. Without a calibration, the highest is the confidence."""
     scores = outputs["scores"]
     confidence = outputs.get("confidence", scores.max(axis=1))
-    right = scoring.presence(labels, scores.shape[1])[np.arange(len(labels)), scores.argmax(axis=1)]
+    named = outputs.get("class_id", scores.argmax(axis=1))
+    right = scoring.presence(labels, scores.shape[1])[np.arange(len(labels)), named]
     sample, order, coverage = Sample(len(labels), groups), np.argsort(-confidence, kind="stable"), []
     for share in COVERAGES:
         kept = order[: max(1, round(share * len(order)))]

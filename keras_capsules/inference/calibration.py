@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,18 @@ from keras import ops
 from scipy import optimize, special, stats
 
 from keras_capsules._utils import outputs
+from keras_capsules._utils.log import note
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, Split, load
+from keras_capsules.data.splits.groups import grouped
 from keras_capsules.data.splits.holdout import Rules, make_splits
-from keras_capsules.inference import answers, scoring, unseen
+from keras_capsules.inference import answers, cross_validated, scoring, thresholds, unseen
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.migrations import migrated
 from keras_capsules.models.zoo import path_of
 from keras_capsules.seen import SeenInputs
-from keras_capsules.spec import Calibration, spec_of
+from keras_capsules.spec import Calibration, OperatingPoint, spec_of
 
 KNOWN_SHARE = 0.97  # of the inputs that are like the validation images
 LEAST_FOR_CONFIDENCE = 4  # inputs; so few right answers give a confidence of 5 in 6
@@ -82,14 +85,14 @@ def fitted(labels: np.ndarray, signals: dict[str, np.ndarray]) -> Calibration:
     return calibration
 
 
-def _on_inputs(model: CapsuleModel, split: Split) -> Calibration:
-    return fitted(split.labels, answers.collect(answers.signals, model, scoring.batches_of(split)))
+def _signals(model: CapsuleModel, split: Split) -> answers.Arrays:
+    return answers.collect(answers.signals, model, scoring.batches_of(split))
 
 
 def on_split(model: keras.Model, split: Any) -> Calibration | None:
     """The calibration on validation data, if that is a split of enough images and the model can store one."""
     is_possible = isinstance(model, CapsuleModel) and isinstance(split, Split) and len(split) >= LEAST_FOR_CONFIDENCE
-    return _on_inputs(model, split) if is_possible else None
+    return fitted(split.labels, _signals(model, split)) if is_possible else None
 
 
 def _held_out(data: Data, fraction: float | None, has_digests: bool) -> Split | None:
@@ -122,6 +125,32 @@ def _unseen(data: Data, fraction: float | None, seen: SeenInputs) -> Split | Non
     return split.take(unseen.outside(roles, ("train", "test"), remedy))
 
 
+def _with_cross_validated(model: CapsuleModel, data: Data) -> tuple[Split, answers.Arrays] | None:
+    """The inputs that the model's run has cross-validated, if `data` has any, and those that are new to the model."""
+    stored = model.calibration and model.calibration.get("cross_validation")
+    if not stored or not (parts := [split for split in (data.train, data.validation) if split]):
+        return None
+    pool = Split.joined(parts)
+    rows, signals = cross_validated.recalled(stored, pool, model.spec.num_classes)
+    if not len(rows):
+        return None
+    is_new = ~np.isin(unseen.roles(pool, model.spec.seen), ("train", "test"))
+    if len(new := np.setdiff1d(np.flatnonzero(is_new), rows)):
+        more = _signals(model, checked_split(model, pool.take(new)))
+        signals = {key: np.concatenate([values, more[key]]) for key, values in signals.items()}
+    note(f"Using the cross-validated predictions of {len(rows):,} training inputs.")
+    return grouped({"all": pool})["all"].take(np.concatenate([rows, new])), signals
+
+
+def _operating_points(
+    calibration: Calibration, names: list[str], targets: dict[int, float], split: Split, scores: np.ndarray
+) -> list[OperatingPoint]:
+    chances = ops.convert_to_numpy(answers.calibrated(calibration, ops.convert_to_tensor(scores)))
+    present = scoring.presence(split.labels, len(names))
+    units = (grouped({"all": split})["all"] if split.relations is None else split).units
+    return [thresholds.chosen(names[i], i, targets[i], chances[:, i], present[:, i], units) for i in targets]
+
+
 def _store(calibration: Calibration, source: Path, partial: Path) -> None:
     """Changes nothing else in the file, which may hold an optimizer's state."""
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(partial, "w") as new:
@@ -133,7 +162,13 @@ def _store(calibration: Calibration, source: Path, partial: Path) -> None:
 
 
 def calibrate(
-    model: Any, source: Any, *, out: PathLike | None = None, validation_fraction: float | None = None, **options: Any
+    model: Any,
+    source: Any,
+    *,
+    out: PathLike | None = None,
+    validation_fraction: float | None = None,
+    sensitivity: Mapping[str, float] | None = None,
+    **options: Any,
 ) -> CapsuleModel:
     """Teaches a model its `confidence` and what it knows, from labelled images that it has not trained on.
 
@@ -146,6 +181,10 @@ def calibrate(
         source: As in `evaluate`.
         out: A `.keras` file to write, which leaves a given file as it is.
         validation_fraction: That part, if not 0.1.
+        sensitivity: For a class, the share of its inputs that the model must find, as in `{"malignant": 0.95}`. The
+            model then names that class from a threshold on its probability. `model.calibration["operating_points"]`
+            has that threshold, and the specificity that it costs. The cross-validated predictions of a model's
+            training inputs serve for this too. By default a stored sensitivity is kept, and `{}` removes it.
         **options: Passed to `keras_capsules.data.load`.
 
     Returns:
@@ -163,9 +202,15 @@ def calibrate(
     given = usable(model)
     if in_place and not isinstance(given, CapsuleModel):
         raise ValueError(f"{path} is a plain Keras model, which cannot hold a calibration. Name a new file with --out.")
-    seen = spec_of(given).seen
+    targets = thresholds.targets(spec_of(given), sensitivity)
     data = source if isinstance(source, Data) else load(source, given, **options)
-    split = _unseen(data, validation_fraction, seen)
+    model = given if isinstance(given, CapsuleModel) else CapsuleModel(given.inputs, given.outputs, given.name)
+    recalled = _with_cross_validated(model, data) if targets or sensitivity is not None else None
+    if recalled and validation_fraction is not None:
+        warnings.warn(
+            "validation_fraction has no effect: the model's training inputs are cross-validated.", stacklevel=2
+        )
+    split = recalled[0] if recalled else _unseen(data, validation_fraction, model.spec.seen)
     if split is None or len(split) < LEAST_FOR_CONFIDENCE:
         raise ValueError(f"Calibration needs {FEW_INPUTS} validation images or more, but has {len(split or ())}.")
     if len(split) < FEW_INPUTS:
@@ -173,8 +218,11 @@ def calibrate(
         warnings.warn(
             f"A calibration on {len(split)} images is rough{lacking}. Give it {FEW_INPUTS} or more.", stacklevel=2
         )
-    model = given if isinstance(given, CapsuleModel) else CapsuleModel(given.inputs, given.outputs, given.name)
-    calibration = _on_inputs(model, checked_split(model, split))
+    signals = recalled[1] if recalled else _signals(model, checked_split(model, split))
+    calibration = fitted(split.labels, signals)
+    if targets:
+        points = _operating_points(calibration, model.spec.labels, targets, split, signals["scores"])
+        calibration["operating_points"] = points
     if model.calibration and "cross_validation" in model.calibration:
         calibration["cross_validation"] = model.calibration["cross_validation"]
     model.calibration = calibration

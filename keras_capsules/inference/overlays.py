@@ -1,17 +1,23 @@
 """The images that `predict` saves: what the model saw, and where it looked."""
 
+import contextlib
+import functools
 import itertools
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data.listing import OUTPUT_MARK
 
 LEAST_SIDE = 224  # of an overlay
 MOST_LINES = 10  # channels of a signal that are drawn
+LONGEST_TITLE = 36  # characters
+DEFAULT_FONT = "DejaVu Sans"  # it comes with Matplotlib
 _HEAT = np.array([255, 40, 0])
 
 
@@ -76,3 +82,56 @@ def overlay(pixels: np.ndarray, shares: np.ndarray) -> np.ndarray:
     blend = (1 - strength) * pixels.mean(axis=2, keepdims=True) + strength * _HEAT
     factor = max(1, LEAST_SIDE // min(blend.shape[:2]))
     return blend.repeat(factor, axis=0).repeat(factor, axis=1)
+
+
+@functools.cache
+def _font_with(character: str) -> str | None:
+    """An installed font that has a character; Matplotlib's own if that does. Its last resort draws only boxes."""
+    from matplotlib import font_manager
+
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name != DEFAULT_FONT):
+        with contextlib.suppress(OSError, RuntimeError):  # the list outlasts the files
+            if "Last Resort" not in font.name and font_manager.get_font(font.fname).get_char_index(ord(character)):
+                return font.name
+    return None
+
+
+def _plots(figure: Any, values: np.ndarray, shares: np.ndarray) -> list[Any]:
+    """The input, and beside it or under it the overlay."""
+    if shares.ndim == 1:
+        figure.set_size_inches(7, 4.4)
+        plain, marked = figure.subplots(2, sharex=True)
+        plot_signal(plain, values)
+        plot_signal(marked, values, shares)
+        return [plain, marked]
+    image = values[strongest_slice(shares)] if shares.ndim == 3 else values
+    figure.set_size_inches(7, 1.2 + float(np.clip(3.4 * image.shape[0] / image.shape[1], 1, 5)))
+    panels = figure.subplots(1, 2)
+    for axes, pixels in zip(panels, (image if image.shape[2] == 3 else image.mean(axis=2), overlay(values, shares))):
+        axes.imshow(pixels / 255, cmap="gray", vmin=0, vmax=1)
+        axes.set(xticks=[], yticks=[])
+    return list(panels)
+
+
+def explained(values: np.ndarray, shares: np.ndarray, title: str) -> np.ndarray:
+    """A picture of an input and its `overlay`, with the `title` of the class and a legend."""
+    from matplotlib import colors
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.figure import Figure
+
+    canvas = FigureCanvasAgg(figure := Figure(dpi=100, layout="constrained"))
+    plain, marked = _plots(figure, values, shares)
+    plain.set_title(f"input, slice {strongest_slice(shares) + 1}" if shares.ndim == 3 else "input")
+    title = "".join(c if _font_with(c) else ascii(c)[1:-1] for c in printable(title))
+    title = title if len(title) <= LONGEST_TITLE else f"{title[: LONGEST_TITLE - 13]}…{title[-12:]}"
+    fonts = list(dict.fromkeys([DEFAULT_FONT, *map(_font_with, title)]))
+    marked.set_title(title, parse_math=False, usetex=False, fontfamily=fonts)
+    reds = colors.LinearSegmentedColormap.from_list("heat", [(1, 1, 1), 0.25 + 0.75 * _HEAT / 255])
+    legend = figure.colorbar(ScalarMappable(cmap=reds), ax=[plain, marked], location="bottom", shrink=0.6, aspect=35)
+    legend.set_ticks([0, 1], labels=["median or less", "largest"])
+    legend.set_label("share of each place in the score of this class", labelpad=-2)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]

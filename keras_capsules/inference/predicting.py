@@ -1,28 +1,89 @@
 """Labelling inputs."""
 
+import concurrent.futures
 import warnings
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
-from keras import ops
 
-from keras_capsules._utils import checks
+from keras_capsules._utils import checks, outputs
 from keras_capsules._utils.log import progress
-from keras_capsules._utils.types import PathLike
+from keras_capsules._utils.types import PathLike, Tensor
 from keras_capsules.data import unlabelled
 from keras_capsules.data.listing import stem
-from keras_capsules.inference import answers, scoring
-from keras_capsules.inference.overlays import ImageFolder, overlay
+from keras_capsules.inference import answers, loaded, scoring
+from keras_capsules.inference.overlays import ImageFolder, explained
 from keras_capsules.inference.probabilities import THRESHOLD, probabilities
-from keras_capsules.inference.scoring import usable
 from keras_capsules.inference.separating import save_objects
 from keras_capsules.models import explanation
+from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.spec import spec_of
+from keras_capsules.spec import ModelSpec, spec_of
+
+Row = dict[str, Any]
 
 
 def _image_name(item: unlabelled.Input) -> str | None:
     return item.path and stem(item.path) + ("" if item.row is None else f"-{item.row}") + ".png"
+
+
+def _answers(model: keras.Model, images: Tensor) -> answers.Columns:
+    return answers.answers(model, images) | {"blank": answers.is_blank(model, images)}
+
+
+def _read_ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """A thread decodes the next batch while the model runs."""
+    with concurrent.futures.ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
+
+
+def rows_of(spec: ModelSpec, columns: answers.Arrays, top_k: int | None = None, all_scores: bool = False) -> list[Row]:
+    """A batch's answers as `predict` gives them."""
+    names, scores, rows = spec.labels, scoring.finite(columns["scores"]), []
+    orders = np.argsort(-scores, kind="stable")
+    if spec.multi_label:
+        is_present = answers.decided(columns, probabilities(scores, spec.score_kind, True)) > THRESHOLD
+    for index, (values, order) in enumerate(zip(scores.tolist(), orders.tolist())):
+        if "class_id" in columns:
+            order.insert(0, order.pop(order.index(columns["class_id"][index])))
+        row: Row = {"label": names[order[0]], "score": values[order[0]]}
+        row |= {key: columns[key][index].item() if key in columns else None for key in ("confidence", "known")}
+        if columns["blank"][index]:
+            row["known"] = False
+        if "angle" in columns:
+            row["angle"] = columns["angle"][index].item()
+        if spec.multi_label:
+            row["labels"] = [names[i] for i in order if is_present[index, i]]
+        if top_k:
+            row["top"] = [{"label": names[i], "score": values[i]} for i in order[:top_k]]
+        if all_scores:
+            row["scores"] = dict(zip(names, values))
+        rows.append(row | {"probabilities": dict(zip(names, columns[answers.PROBABILITIES][index].tolist()))})
+    return rows
+
+
+def explanations(model: keras.Model, batch: np.ndarray, rows: list[Row]) -> list[np.ndarray]:
+    """For each input, a picture of it beside the places that gave the score of its row's label."""
+    spec, preprocessor = spec_of(model), Preprocessor.for_model(model)
+    shares = explanation.explain(model, batch, np.array([spec.labels.index(row["label"]) for row in rows]))
+    shown = preprocessor.as_bytes(batch) if preprocessor.kind.has_pixels else batch
+    titles = (f"{row['label']} ({row['probabilities'][row['label']]:.1%})" for row in rows)
+    return list(map(explained, shown, shares, titles))
+
+
+def _embeddings_file(path: PathLike, model: keras.Model) -> Path:
+    if (file := Path(path).expanduser()).suffix.lower() != ".npy":
+        raise ValueError(f"Embeddings are written to a .npy file, but the name is {path}.")
+    if not isinstance(model, CapsuleModel):
+        raise ValueError(f"Only a CapsuleModel gives embeddings, and {model.name!r} is none.")
+    outputs.check(file)
+    return file
 
 
 def predict(
@@ -34,6 +95,7 @@ def predict(
     show_input: PathLike | None = None,
     explain: PathLike | None = None,
     separate: PathLike | None = None,
+    embeddings: PathLike | None = None,
     skip_unreadable: bool = False,
 ) -> list[dict[str, Any]]:
     """Labels images, volumes or recordings. Those in memory are prepared as their files would be.
@@ -47,13 +109,16 @@ def predict(
         top_k: Also list this many best classes, under `top`.
         all_scores: Also give every class's score, under `scores`.
         show_input: A folder in which to save each image as the model saw it.
-        explain: A folder in which to save each image with its share in the score of its label, from `model.explain`.
+        explain: A folder in which to save each input beside the places that gave its label, from `model.explain`.
         separate: A folder in which to save each image's two objects, each drawn alone by `model.separate`.
+        embeddings: A `.npy` file in which to save `model.embed` of the inputs, with a row for each row of the result.
         skip_unreadable: Warn of an unreadable file and go on, instead of raising.
 
     Returns:
         For each input its `path` (None for one in memory), `label` and `score`, and in a file of several its `row`,
-        from 0. A multi-label model adds `labels`, those whose probability is above 0.5.
+        from 0. `probabilities` has each class's by name; without a calibration they are only rescaled scores.
+        `label` is the likeliest class, unless the model stores a threshold from `calibrate`. A multi-label model adds
+        `labels`, those whose score is above 0.5 or whose probability reaches their threshold.
         `confidence` is the probability that `label` is right, and `known` whether the image is
         like those that the model learned from. Each is None unless a calibration has had enough inputs for it,
         but a blank is never known.
@@ -67,45 +132,40 @@ def predict(
             raise error
         warnings.warn(str(error), UnreadableWarning, stacklevel=1)
 
-    model = usable(model)
-    spec, preprocessor = spec_of(model), Preprocessor.for_model(model)
+    model = loaded.shared(model)
+    spec, embedded = spec_of(model), []
+    preprocessor, file = (
+        Preprocessor.for_model(spec),
+        None if embeddings is None else _embeddings_file(embeddings, model),
+    )
     inputs = unlabelled.find(paths, spec, on_error)
-    model = scoring.for_inference(model, len(inputs))
-    names, size = spec.labels, scoring.batch_size_for(preprocessor.shape)
+    model, size = scoring.for_inference(model, len(inputs)), scoring.batch_size_for(preprocessor.shape)
+    if len(inputs) > size:
+        batches = _read_ahead(unlabelled.batches(progress(inputs, "Predicting"), spec, size, on_error))
+    else:
+        batches = unlabelled.batches(inputs, spec, size, on_error)
 
     folders = (None if path is None else ImageFolder(path) for path in (show_input, explain, separate))
     inputs_folder, overlays_folder, objects_folder = folders
-    results = []
-    for items, batch in unlabelled.batches(progress(inputs, "Predicting"), spec, size, on_error):
-        outputs = answers.answer_batches(model, [batch])
-        objects = save_objects(model, batch, list(map(_image_name, items)), objects_folder) if objects_folder else []
+    results, answer = [], scoring.compiled(model, _answers)
+    for items, batch in batches:
+        rows = rows_of(spec, answer(batch), top_k, all_scores)
+        if objects_folder:
+            for row, objects in zip(rows, save_objects(model, batch, list(map(_image_name, items)), objects_folder)):
+                row["objects"] = objects
         if overlays_folder:
-            shown = preprocessor.as_bytes(batch) if preprocessor.kind.has_pixels else batch
-            for item, values, shares in zip(items, shown, explanation.explain(model, batch, None)):
-                overlays_folder.save(overlay(values, shares), _image_name(item))
+            for item, pixels in zip(items, explanations(model, batch, rows)):
+                overlays_folder.save(pixels, _image_name(item))
         if inputs_folder:
             for item, pixels in zip(items, preprocessor.kind.thumbnails(batch, preprocessor.value_range)):
                 inputs_folder.save(pixels, _image_name(item))
-        blanks = ops.convert_to_numpy(answers.is_blank(model, ops.convert_to_tensor(batch)))
-        is_present = probabilities(outputs["scores"], spec.score_kind, spec.multi_label) > THRESHOLD
-        for index, (item, scores) in enumerate(zip(items, outputs["scores"])):
-            order = np.argsort(-scores, kind="stable")
-            result: dict[str, Any] = {"path": item.path} | ({} if item.row is None else {"row": item.row})
-            result |= {"label": names[order[0]], "score": float(scores[order[0]])}
-            result |= {key: outputs[key][index].item() if key in outputs else None for key in ("confidence", "known")}
-            if blanks[index]:
-                result["known"] = False
-            if "angle" in outputs:
-                result["angle"] = outputs["angle"][index].item()
-            if spec.multi_label:
-                result["labels"] = [names[i] for i in order if is_present[index, i]]
-            if objects:
-                result["objects"] = objects[index]
-            if top_k:
-                result["top"] = [{"label": names[i], "score": float(scores[i])} for i in order[:top_k]]
-            if all_scores:
-                result["scores"] = dict(zip(names, scores.tolist()))
-            results.append(result)
+        if file:
+            embedded.append(model.embed(batch))
+        for item, row in zip(items, rows):
+            results.append({"path": item.path} | ({} if item.row is None else {"row": item.row}) | row)
+    if file and embedded:
+        with outputs.writing(file) as partial, partial.open("wb") as stream:
+            np.save(stream, np.concatenate(embedded))
     return results
 
 

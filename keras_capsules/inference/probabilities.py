@@ -4,8 +4,10 @@ Capsule lengths do not rank inputs: cross-entropy fixes only the differences bet
 """
 
 import numpy as np
+from keras import ops
 from scipy import special
 
+from keras_capsules._utils.types import Tensor
 from keras_capsules.losses import LengthCrossEntropy
 from keras_capsules.spec import ScoreKind
 
@@ -37,3 +39,16 @@ def probabilities(scores: np.ndarray, kind: ScoreKind, multi_label: bool = False
     if kind == "lengths":
         return special.softmax(LengthCrossEntropy().scale * scores, axis=1)
     return np.where(_sum_to_one(scores) & (kind == "other"), scores, special.softmax(scores, axis=1))
+
+
+def in_graph(scores: Tensor, kind: ScoreKind, multi_label: bool = False) -> Tensor:
+    """`probabilities` in float32 tensors, which are too coarse to rank the inputs that a model is sure of."""
+    if multi_label or scores.shape[1] == 1:
+        return ops.sigmoid(scores) if kind == "logits" else ops.clip(scores, 0, 1)
+    if kind == "probabilities":
+        return (scores + 1e-30) / ops.sum(scores + 1e-30, axis=1, keepdims=True)
+    if kind != "other":
+        return ops.softmax(LengthCrossEntropy().scale * scores if kind == "lengths" else scores)
+    is_near = ops.abs(ops.sum(scores, axis=1, keepdims=True) - 1) <= 1e-3
+    as_they_are = ops.cast(is_near, "float32") * ops.cast(ops.min(scores, axis=1, keepdims=True) >= 0, "float32")
+    return as_they_are * scores + (1 - as_they_are) * ops.softmax(scores)

@@ -75,12 +75,13 @@ def export(
 
     A SavedModel is the next version in `directory`: `1/`, then `2/`, and so on. Its signature `serving_default`
     takes float32 `images`; for models of grey or RGB images, `serve_encoded` takes PNG, JPEG, BMP or GIF
-    files as `image_bytes`. Both return `scores`, `class_id` and `class_name`.
+    files as `image_bytes`. Both return `scores`, `probabilities`, `class_id` and `class_name`.
 
-    The other formats are `model.tflite` and `model.onnx`, from float32 `images` to `scores`. Beside them,
-    `model.json` has the class names, the preparation, and each file's input and outputs.
+    The other formats are `model.tflite` and `model.onnx`, from float32 `images` to `scores` and, last,
+    `probabilities`. Beside them, `model.json` has the class names, the preparation, and each file's input and outputs.
 
     In every format, a calibrated model also returns `confidence` and `known`, and a `RotCapsNet` `angle`.
+    A model with a threshold returns the `class_id` that follows it, or if multi-label the boolean matrix `labels`.
 
     Args:
         model: A model, a `.keras` file, a run folder or a pretrained name.

@@ -6,25 +6,29 @@ from typing import Any
 
 import keras
 
+from keras_capsules.inference import thresholds
 from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.table import Options
 from keras_capsules.serving.verification import PADDING, Predictions
-from keras_capsules.spec import spec_of
+from keras_capsules.spec import Preprocessing, spec_of
 
 NAME = "model.json"
 
 
 def describe_model(model: keras.Model, directory: Path, file: str) -> dict[str, Any]:
     """The description for `directory`, with the entries of its other files but as yet none for `file`."""
+    spec = spec_of(model)
     facts = {
-        "class_names": spec_of(model).labels,
-        "multi_label": spec_of(model).multi_label,
-        "preparation": spec_of(model).preprocessing.to_dict(),
+        "class_names": spec.labels,
+        "multi_label": spec.multi_label,
+        "preparation": {"resize": spec.preprocessing.resize} | spec.preprocessing.to_dict(),
     }
     path = directory / NAME
     stored = json.loads(path.read_bytes()) if path.exists() else {"files": {}}
     others = {name: entry for name, entry in stored["files"].items() if name != file and (directory / name).exists()}
+    if others:  # an earlier release left the default out
+        stored["preparation"] = {"resize": Preprocessing().resize} | stored.get("preparation", {})
     if others and (changed := [key for key in facts if stored.get(key) != facts[key]]):
         raise ValueError(
             f"Nothing was exported: {path} also describes {' and '.join(others)}, which differs from this "
@@ -37,6 +41,7 @@ def describe_file(model: keras.Model, outputs: Predictions, options: Options) ->
     """A file's entry, from what it answered. Shapes are those for one input."""
     taken = Preprocessor((*options.canvas, 3)) if options.canvas else Preprocessor.for_model(model)
     images = {"name": "images", "dtype": "float32", "shape": taken.shape, "value_range": taken.value_range}
+    limits = thresholds.by_name(spec_of(model))
     if anatomy.masks_missing_values(model):
         images["padding"] = "NaN"
     return {
@@ -44,4 +49,4 @@ def describe_file(model: keras.Model, outputs: Predictions, options: Options) ->
         "dynamic_batch": options.dynamic_batch,
         "input": images | ({"padding": PADDING} if options.canvas else {}),
         "outputs": [{"name": name, "dtype": x.dtype.name, "shape": x.shape[1:]} for name, x in outputs.items()],
-    }
+    } | ({"thresholds": limits} if limits else {})

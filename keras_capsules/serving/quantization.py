@@ -17,6 +17,7 @@ from keras_capsules.data.dataset import check_pixels, spread
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.evaluating import select
 from keras_capsules.inference import scoring
+from keras_capsules.inference.answers import decided
 from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.inference.unseen import NothingUnseen
 from keras_capsules.preprocessing.preprocessor import Preprocessor
@@ -65,11 +66,15 @@ def _tried(content: bytes, split: Split, feed: Feed) -> _Trial:
     return _Trial(content, answers, 1000 * float(np.median(seconds)))
 
 
+def _decided(outputs: Predictions) -> np.ndarray:
+    return decided(outputs, scoring.finite(outputs["scores"]))
+
+
 def _agreement(before: Predictions, after: Predictions, multi_label: bool) -> dict[str, float]:
     """The share of inputs with the same labels, and with the same value of each output that is true or false."""
-    labels = before["scores"] > THRESHOLD if multi_label else before["scores"].argmax(axis=1)
+    labels = _decided(before) > THRESHOLD if multi_label else _decided(before).argmax(axis=1)
     flags = {name: float(np.mean(values == after[name])) for name, values in before.items() if values.dtype == bool}
-    return {"labels": metrics.accuracy(labels, scoring.finite(after["scores"]))} | flags
+    return flags | {"labels": metrics.accuracy(labels, _decided(after))}
 
 
 def _as_canvases(preprocessor: Preprocessor, size: tuple[int, ...]) -> Feed:
@@ -106,7 +111,7 @@ def quantize(
     figures = {
         name: {
             "bytes": len(trial.content),
-            "accuracy": metrics.accuracy(split.labels, trial.answers["scores"]),
+            "accuracy": metrics.accuracy(split.labels, _decided(trial.answers)),
             "milliseconds": round(trial.milliseconds, 3),
         }
         for name, trial in (("before", before), ("after", after))

@@ -42,7 +42,7 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
             outputs = convolution.pad_single_batch(lambda batch: answers(copy, batch), images, always=True)
         else:
             outputs = answers(copy, images)
-        class_id = tf.argmax(outputs["scores"], axis=-1)
+        class_id = tf.cast(outputs.get("class_id", tf.argmax(outputs["scores"], axis=-1)), tf.int64)
         return outputs | {"class_id": class_id, "class_name": tf.gather(spec_of(model).labels, class_id)}
 
     def answer_arrays(images: Tensor) -> dict[str, Tensor]:

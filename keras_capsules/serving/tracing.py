@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_capsules._utils.types import Tensor
-from keras_capsules.inference.answers import answers
+from keras_capsules.inference.answers import PROBABILITIES, answers
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import preparation
 from keras_capsules.serving.portable import inlining_functions, portable_copy
@@ -43,6 +43,7 @@ def convert(model: keras.Model, options: Options) -> bytes:
     def answer(images: Tensor) -> dict[str, Tensor]:
         prepared = {PREPARED: preparation.from_canvases(images, preprocessor)} if options.canvas else {}
         outputs = answers(copy, prepared.get(PREPARED, images)) | prepared
+        outputs[PROBABILITIES] = outputs.pop(PROBABILITIES)  # it comes last
         names[:] = outputs
         return outputs
 

@@ -13,7 +13,8 @@ from PIL import Image, ImageDraw
 from keras_capsules._kernels import hardware
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
-from keras_capsules.inference.answers import answers, ood_score, signals
+from keras_capsules.inference import thresholds
+from keras_capsules.inference.answers import PROBABILITIES, answers, ood_score, signals
 from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.models import anatomy
 from keras_capsules.models.copying import with_precision
@@ -25,9 +26,10 @@ TOLERANCE = 1e-4
 TOLERANCE_OF_16_BITS = 0.05
 TOLERANCE_OF_THRESHOLD = 0.02  # in the units of `ood_score`, which can magnify an error in the scores
 TOLERANCE_IN_LEVELS = 2  # of 255, for an image prepared in the graph
-PREPARED = "prepared"  # the last output of a graph that holds the preparation: what its network was given
+PREPARED = "prepared"  # an output of a graph that holds the preparation: what its network was given
 PADDING = -1  # marks the part of a canvas that its image does not fill
-CLOSE = "close"  # among expected answers, the rows in which rounding may decide `known`
+CLOSE = "close"  # among expected answers, the rows in which rounding may decide one of the `DECISIONS`
+DECISIONS = ("known", "class_id", "labels")
 
 Predictions = dict[str, np.ndarray]
 Run = Callable[[np.ndarray], Predictions]  # a converted model in its runtime
@@ -51,22 +53,28 @@ def _probe_image(preprocessor: Preprocessor, random: np.random.Generator) -> byt
     return file.getvalue()
 
 
-def _is_close(model: keras.Model, images: Tensor, scores: np.ndarray) -> np.ndarray:
-    """Whether an input is at the threshold of the unknown, or at a tie over which class the decoder draws."""
-    spec = spec_of(model)
+def _is_close(model: keras.Model, images: Tensor, outputs: Predictions) -> np.ndarray:
+    """Whether an input is at a threshold, or at a tie between classes."""
+    spec, scores = spec_of(model), outputs["scores"]
     assert spec.calibration is not None
-    excess = ops.convert_to_numpy(ood_score(spec.calibration, signals(model, images))) - spec.calibration["threshold"]
     reach = 2 * TOLERANCE * max(1, np.abs(scores).max())
     is_tied = (scores > scores.max(axis=1, keepdims=True) - reach).sum(axis=1) > 1
     if spec.multi_label:
         is_tied |= (np.abs(scores - THRESHOLD) < reach).any(axis=1)
+    for point in thresholds.of(spec):
+        is_tied |= np.isclose(outputs[PROBABILITIES][:, point["class_id"]], point["threshold"], 0.01, 0)
+        if not spec.multi_label and spec.num_classes > 2:  # under its threshold, the other classes compete
+            is_tied |= np.ptp(np.sort(np.delete(scores, point["class_id"], axis=1))[:, -2:], axis=1) < reach
+    if "known" not in outputs:
+        return is_tied
+    excess = ops.convert_to_numpy(ood_score(spec.calibration, signals(model, images))) - spec.calibration["threshold"]
     return is_tied | (np.abs(excess) < TOLERANCE_OF_THRESHOLD)
 
 
 def _evaluated(model: keras.Model, inputs: np.ndarray) -> Predictions:
     images = ops.convert_to_tensor(inputs)
     outputs = {name: ops.convert_to_numpy(value) for name, value in answers(model, images).items()}
-    return outputs | ({CLOSE: _is_close(model, images, outputs["scores"])} if "known" in outputs else {})
+    return outputs | ({CLOSE: _is_close(model, images, outputs)} if outputs.keys() & DECISIONS else {})
 
 
 def _on_cpu(model: keras.Model, inputs: np.ndarray) -> Predictions:
@@ -89,12 +97,14 @@ def concatenated(parts: list[Predictions]) -> Predictions:
 
 def check_answers(what: str, outputs: Predictions, expected: Predictions, tolerance: float = TOLERANCE) -> None:
     for name in (name for name in expected if name != CLOSE):
-        right = np.where(expected[CLOSE], outputs[name], expected[name]) if name == "known" else expected[name]
+        right = expected[name]
         if outputs[name].shape != right.shape:
             raise ValueError(
                 f"Nothing was exported: {name!r} of {what} has the shape {outputs[name].shape}, and the model's "
                 f"{right.shape}. Does a layer assume a batch size?"
             )
+        if name in DECISIONS or name == "confidence" and "class_id" in expected:
+            right = np.where(expected[CLOSE], outputs[name].T, right.T).T
         difference = np.abs(outputs[name].astype("float64") - right).max()
         if name == "angle":  # on noise it may be that of a vector near zero, or of either of two tied classes
             difference = np.abs((outputs[name] - right + 180) % 360 - 180).min() / 180

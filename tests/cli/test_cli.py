@@ -69,7 +69,7 @@ def test_predict(trained, cli, tmp_path):
     data, run, _ = trained
     results = json.loads(cli("predict", run, data / "Test", "--json")[1])
     assert [result["label"] for result in results] == ["cat"] * 3 + ["ক"] * 3
-    assert all(set(result) == {"path", "label", "score", "confidence", "known"} for result in results)
+    assert all(set(result) == {"path", "label", "score", "confidence", "known", "probabilities"} for result in results)
 
     x, y = patterns(3, 3)
     photo = save_picture(x[y == 0][0].repeat(9, 0).repeat(12, 1), tmp_path / "photo.JPG")
@@ -81,9 +81,23 @@ def test_predict(trained, cli, tmp_path):
     )
 
     (tmp_path / "broken.png").write_bytes(b"x")
+    cli("predict", run, data / "Test", tmp_path / "broken.png", photo, "--embeddings", tmp_path / "vectors.npy")
+    model = kc.models.zoo.resolve(run)
+    expected = model.embed(kc.data.read_images([*(row["path"] for row in results), photo], model))
+    np.testing.assert_allclose(np.load(tmp_path / "vectors.npy"), expected, atol=1e-5)
     status, out, error = cli("predict", run, tmp_path / "broken.png", photo, "--csv")
     header, row = csv.reader(io.StringIO(out))
-    assert header == ["path", "label", "score", "'=1+1", "cat", "ক", "confidence", "known"]
+    assert header == [
+        "path",
+        "label",
+        "score",
+        "'=1+1",
+        "cat",
+        "ক",
+        "confidence",
+        "known",
+        *(f"probability_{name}" for name in NAMES),
+    ]
     assert row[1] == "'=1+1" and row[2] == row[3]
     assert status == 1 and "broken.png" in error
 

@@ -123,10 +123,12 @@ def test_a_plain_keras_model_is_calibrated_into_a_new_file(tmp_path):
 def test_predict_marks_unknown_rows(run, cli, tmp_path):
     save_picture(patterns(1, 3, seed=3)[0][0], tmp_path / "in" / "1.png")
     save_picture(NOISE[0], tmp_path / "in" / "2.png")
-    own, strange = (line.split() for line in cli("predict", run.out_dir, tmp_path / "in")[1].splitlines())
+    header, own, strange = (line.split() for line in cli("predict", run.out_dir, tmp_path / "in")[1].splitlines())
     assert own[1:2] == ["a"] and len(own) == 3 and strange[3] == "unknown"
+    assert header == ["input", "label", "probability", "note"]
+    assert own[2] == f"{kc.predict(run.model, tmp_path / 'in')[0]['confidence']:.4f}"
     rows = list(csv.DictReader(cli("predict", run.out_dir, tmp_path / "in", "--csv")[1].splitlines()))
-    assert list(rows[0]) == ["path", "label", "score", *NAMES, "confidence", "known"]
+    assert list(rows[0])[:8] == ["path", "label", "score", *NAMES, "confidence", "known"]
     assert [row["known"] for row in rows] == ["true", "false"]
 
 

@@ -9,8 +9,8 @@ from scipy import stats
 from sklearn import metrics as reference
 
 import keras_capsules as kc
+from keras_capsules._utils.intervals import Sample, holm
 from keras_capsules.evaluation import metrics, trust
-from keras_capsules.evaluation.intervals import Sample, holm
 
 
 def noise(random, groups, shared, *shape):

@@ -10,7 +10,7 @@ from scipy import special
 from sklearn.metrics import roc_auc_score
 
 import keras_capsules as kc
-from keras_capsules.inference.probabilities import probabilities
+from keras_capsules.inference.probabilities import in_graph, probabilities
 
 
 @given(seeds, st.sampled_from(["lengths", "probabilities", "logits", "other"]), st.integers(2, 9))
@@ -19,6 +19,14 @@ def test_they_sum_to_one_and_keep_the_order_of_the_classes(seed, kind, classes):
     result = probabilities(scores, kind)
     np.testing.assert_allclose(result.sum(axis=1), 1, atol=1e-3)
     np.testing.assert_array_equal(result.argsort(axis=1), scores.argsort(axis=1))
+
+
+@given(seeds, st.sampled_from(["lengths", "probabilities", "logits", "other"]), st.integers(1, 5), st.booleans())
+def test_a_graph_gives_the_same(seed, kind, classes, several):
+    scores = np.random.default_rng(seed).random((20, classes), "float32")
+    scores[:5] /= scores[:5].sum(axis=1, keepdims=True)
+    result = keras.ops.convert_to_numpy(in_graph(keras.ops.array(scores), kind, several))
+    np.testing.assert_allclose(result, probabilities(scores, kind, several), atol=1e-5)
 
 
 def test_a_length_that_all_classes_share_changes_no_auc():

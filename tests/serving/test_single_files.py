@@ -37,9 +37,9 @@ def answers(path, images):
 
 def check_scores(model, format, folder):
     x = patterns(5, 3, model.input_shape[1:])[0].astype("float32")
-    [(name, scores)] = answers(kc.serving.export(model, folder, format), x).items()
-    np.testing.assert_allclose(scores, model.predict_on_batch(x), atol=1e-4)
-    assert name == "scores"
+    outputs = answers(kc.serving.export(model, folder, format), x)
+    np.testing.assert_allclose(outputs["scores"], model.predict_on_batch(x), atol=1e-4)
+    assert list(outputs) == ["scores", "probabilities"]
     if format == "litert":
         tensors = Interpreter(str(folder / "model.tflite")).get_tensor_details()
         assert all((tensor["shape_signature"] >= 0).all() for tensor in tensors)
@@ -120,11 +120,42 @@ def test_all_runtimes_read_a_form_as_predict_does(digits, shared):
     images = np.stack([on_canvas(np.asarray(cell.convert("RGB")), (256, 256)) for cell in cells])
     served = tf.saved_model.load(str(digits / "served" / "1")).signatures["serve_encoded"]
     by_runtime = [answers(digits / "digits" / name, images) for name in ("model.tflite", "model.onnx")]
-    assert all(list(outputs) == ["scores", "confidence", "known", "prepared"] for outputs in by_runtime)
+    assert all(
+        list(outputs) == ["scores", "confidence", "known", "prepared", "probabilities"] for outputs in by_runtime
+    )
     for outputs in (*by_runtime, served(image_bytes=tf.constant([path.read_bytes() for path in paths]))):
         assert list(np.asarray(outputs["known"])) == [row["known"] for row in rows]
         np.testing.assert_allclose(np.max(outputs["scores"], axis=1), [row["score"] for row in rows], atol=2e-3)
         np.testing.assert_allclose(outputs["confidence"], [row["confidence"] for row in rows], atol=2e-3)
+        np.testing.assert_allclose(outputs["probabilities"], [[*r["probabilities"].values()] for r in rows], atol=2e-3)
+
+
+@pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
+@pytest.mark.parametrize("several", [False, True])
+def test_every_export_follows_a_threshold(format, several, tmp_path):
+    inputs, x = keras.Input((3,)), np.random.default_rng(0).normal(size=(60, 3)).astype("float32")
+    noisy = x + np.random.default_rng(1).normal(size=x.shape)
+    split = kc.data.Split(x, (noisy > 0).astype(int) if several else noisy.argmax(axis=1))
+    scores = keras.layers.Dense(3, kernel_initializer="identity")(inputs)
+    model = kc.models.CapsuleModel(inputs, scores, class_names="abc", multi_label=several)
+    kc.calibrate(model, kc.data.Data(None, split, None, list("abc"), 3, (3,), (-5, 5)), sensitivity={"b": 0.9})
+    rows, path = kc.predict(model, x), kc.serving.export(model, tmp_path, format)
+    if format == "saved_model":
+        outputs = tf.saved_model.load(str(path)).signatures["serving_default"](images=x)
+    else:
+        outputs, described = answers(path, x), json.loads((tmp_path / "model.json").read_text())
+        assert list(outputs) == ["scores", "confidence", "known", "labels" if several else "class_id", "probabilities"]
+        assert list(described["files"][path.name]["thresholds"]) == ["b"]
+        assert described["preparation"] == {"resize": "antialiased"}
+    if several:
+        assert np.array_equal(outputs["labels"], [[name in row["labels"] for name in "abc"] for row in rows])
+        assert not np.array_equal(outputs["labels"], x > 0)
+    else:
+        assert list(outputs["class_id"]) == ["abc".index(row["label"]) for row in rows] != list(x.argmax(axis=1))
+
+
+def test_scores_that_are_their_own_probabilities_keep_their_name(tmp_path):
+    check_scores(small_model(multi_label=True), "litert", tmp_path)
 
 
 def test_a_folder_describes_both_files_and_no_other_model(digits):
