@@ -20,10 +20,10 @@ if TYPE_CHECKING:  # for editors; at run time the table finds an architecture
     from keras_capsules.models.capsule_model import CapsuleModel as CapsuleModel
     from keras_capsules.models.ensemble import Ensemble as Ensemble
     from keras_capsules.models.fine_tuning import with_classes as with_classes
-    from keras_capsules.models.map_head import from_backbone as from_backbone
+    from keras_capsules.models.on_backbone import from_backbone as from_backbone
 
 _NAMES = {f"architectures.{row.module}": [row.builder] for row in ARCHITECTURES.values()} | {
-    "map_head": ["from_backbone"],
+    "on_backbone": ["from_backbone"],
     "capsule_model": ["CapsuleModel"],
     "ensemble": ["Ensemble"],
     "fine_tuning": ["with_classes"],

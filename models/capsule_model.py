@@ -1,6 +1,7 @@
 """The one object that trains, predicts, saves and exports."""
 
 import contextvars
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsules._kernels import loss_scaling, xla
+from keras_capsules._kernels import allocator, loss_scaling, xla
 from keras_capsules._utils import checks
 from keras_capsules._utils.types import Tensor
 from keras_capsules.layers.base import RoutingLayer, register
@@ -130,8 +131,21 @@ class CapsuleModel(FastSteps, keras.Model, HasSpec):
             self.optimizer.build(self.trainable_variables)
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `fit`. The model first takes from the data what `predict` and the exports need to feed it alike.
+
+        That is the range of the pixels, and a dataset's class names and way of resizing. A new head on a pretrained
+        backbone starts from the solution that `train` finds.
+        """
+        from keras_capsules.training import plain_fit  # it needs the data package, which is slow to import
+
+        options = inspect.signature(super().fit).bind(*args, **kwargs).arguments
         self.calibration = None
-        return super().fit(*args, **kwargs)
+        if self.compiled:
+            plain_fit.prepare(self, options)
+        with allocator.reusing_memory() as keep_memory:
+            return super().fit(
+                **options | {"callbacks": [*keras.tree.flatten(options.get("callbacks") or []), keep_memory]}
+            )
 
     def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
         self.calibration = None
@@ -269,7 +283,7 @@ class CapsuleModel(FastSteps, keras.Model, HasSpec):
         if scaling := anatomy.scaling_of(self):
             low, high = scaling.value_range
             images = ops.reshape(images, (-1, *scaling.output.shape[1:]))
-            images = ops.image.resize(images, self.input_shape[1:3], data_format="channels_last")
+            images = ops.image.resize(images, scaling.input.shape[1:3], data_format="channels_last")
             images = low + (high - low) * images
         elif standardization := anatomy.standardization_of(self):
             images = standardization.restore(ops.reshape(images, (-1, *self.input_shape[1:])))

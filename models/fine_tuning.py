@@ -29,14 +29,15 @@ def _class_layer(model: CapsuleModel) -> keras.Layer:
     )
 
 
-def _for_classes(model: CapsuleModel, count: int, multi_label: bool = False) -> CapsuleModel:
-    """The same graph for `count` classes, with fresh weights that all train."""
+def _for_classes(model: CapsuleModel, count: int, multi_label: bool = False, thaws: bool = False) -> CapsuleModel:
+    """The same graph for `count` classes, with fresh weights."""
     counter, head = _class_layer(model), anatomy.head_of(model)
     fixed = {layer.name for layer in walk(model)[:4] if mixes_channels(layer)}
+    needed = {layer.name for layer in walk(model) if counter in walk(layer)}  # for the new classes to be learned
 
     def edit(part: dict[str, Any]) -> None:
         config = part["config"]
-        if "trainable" in config and config["name"] not in fixed:
+        if "trainable" in config and config["name"] not in fixed and (thaws or config["name"] in needed):
             config["trainable"] = True
         if config.get("name") == model.name and "spec" in config:
             config["spec"] |= {"class_names": None, "calibration": None}
@@ -76,7 +77,7 @@ def _with_known_classes(new: np.ndarray, old: np.ndarray, axis: int, count: int,
 
 
 def with_classes(
-    model: CapsuleModel, classes: int | Sequence[str], freeze: bool = False, *, multi_label: bool | None = None
+    model: CapsuleModel, classes: int | Sequence[str], freeze: bool | None = None, *, multi_label: bool | None = None
 ) -> CapsuleModel:
     """A copy of `model` for other classes, with every weight that does not depend on the classes.
 
@@ -86,7 +87,8 @@ def with_classes(
     Args:
         model: A trained model.
         classes: The new class names, or their number.
-        freeze: Train only the layers whose weights depend on the classes.
+        freeze: True trains only the layers whose weights depend on the classes, and False trains all. By default,
+            what is frozen stays frozen.
         multi_label: Whether an input can belong to several of them; by default as before.
     """
     names = [str(name) for name in classes] if hasattr(classes, "__len__") else None  # type: ignore[union-attr]
@@ -97,7 +99,7 @@ def with_classes(
     known = {index: old_names[name] for index, name in enumerate(names or map(str, range(count))) if name in old_names}
 
     multi_label = model.multi_label if multi_label is None else multi_label
-    copy = _for_classes(model, count, multi_label)
+    copy = _for_classes(model, count, multi_label, thaws=freeze is not None)
     copy.class_names, copy.multi_label = names, multi_label
     # A weight depends on the classes along the axis that grows with them.
     other = model if count != model.output_shape[-1] else _for_classes(model, count + 1)

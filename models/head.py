@@ -13,6 +13,7 @@ from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers import ClassScores, DenseCaps
 from keras_capsules.layers.base import register
 from keras_capsules.layers.recording import Recorded
+from keras_capsules.models import anatomy
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.routing import table
 
@@ -92,6 +93,12 @@ def capsule_head(
     )(x)
     scores = ClassScores(name="scores")(capsules)
     return CapsuleModel(images, scores, name="capsule_head", architecture="capsule_head", value_range=value_range)
+
+
+def is_unsolved(model: keras.Model) -> bool:
+    """Whether this is a capsule head on statistics that has learned nothing yet."""
+    is_head = any(isinstance(layer, StatisticCapsules) for layer in model.layers)
+    return is_head and not any(x.numpy().any() for layer in anatomy.layers_of(model, DenseCaps) for x in layer.kernels)
 
 
 def fill(model: keras.Model, solution: Solution) -> None:

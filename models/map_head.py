@@ -12,7 +12,7 @@ from keras_capsules.models.architectures.parts import class_capsules, feature_ca
 from keras_capsules.models.capsule_model import CapsuleModel
 
 
-def from_backbone(
+def map_head(
     backbone: keras.Model,
     num_classes: int,
     num_features: int | None = None,
@@ -26,23 +26,7 @@ def from_backbone(
     routing: Any = "dynamic",
     squash: Any = "standard",
 ) -> CapsuleModel:
-    """Puts a capsule head on a backbone, which sees the inputs unchanged. There is no decoder.
-
-    Positions that the backbone's output marks with a Keras mask cast no vote.
-
-    Args:
-        backbone: A model with one input, whose output is `(batch, *grid, channels)` with 1 to 3 grid axes.
-        num_classes: Number of classes.
-        num_features: Route to this many feature capsules, and not to one capsule for each class.
-        num_capsules: Types of 8-D primary capsules at each position.
-        routings: Iterations of routing.
-        share_weights: Share the vote matrices across positions, so that the head's size does not depend on
-            the input's, which may then vary.
-        input_shape: The shape of one input; by default the backbone's.
-        value_range: The pixel range that the backbone expects. Image files are 0-255 by default.
-        class_names: A name for each class, saved with the model.
-        routing, squash: As in `DLCapsNet`.
-    """
+    """`from_backbone` explains the arguments."""
     num_classes = checks.whole("num_classes", num_classes)
     known = getattr(backbone, "inputs", None) or []
     if len(known) > 1 or not known and input_shape is None:

@@ -12,7 +12,7 @@ from keras_capsules._kernels import convolution, fast_layers, graphs, xla
 from keras_capsules._utils.types import Tensor
 
 Ask = Callable[[Any, Tensor], Any]  # from a model and a batch to tensors with a row for each input
-_small_batch = contextvars.ContextVar("small_batch", default=0)
+_batch_size = contextvars.ContextVar("batch_size", default=0)
 
 
 @dataclasses.dataclass
@@ -28,6 +28,12 @@ def kept(model: keras.Model, name: Any, make: Callable[[], Any], key: Any = None
     if name not in items or items[name][0] != key:
         items[name] = key, make()
     return items[name][1]
+
+
+def forget(model: keras.Model) -> None:
+    """After a change to a layer that no weight holds, the model's graphs are traced anew."""
+    vars(model).pop("_keras_capsules_store", None)
+    model.train_function = model.test_function = model.predict_function = None
 
 
 class FastSteps:
@@ -47,23 +53,23 @@ class FastSteps:
 
     def predict_step(self: Any, *args: Any) -> Any:
         step = super().predict_step  # type: ignore[misc]
-        with fast_layers.in_place(self, _small_batch.get() or fast_layers.batch_size_of(args[-1]), predicts=True):
+        with fast_layers.in_place(self, _batch_size.get() or fast_layers.batch_size_of(args[-1]), predicts=True):
             if not convolution.needs_padding():
                 return step(*args)
             return convolution.pad_single_batch(step, keras.utils.unpack_x_y_sample_weight(args[0])[0])
 
     def predict_on_batch(self: Any, x: Any) -> Any:
-        """Small batches get a graph of their own: TensorFlow uses one for all sizes, once it has seen two."""
-        is_small = len(getattr(x, "shape", ())) and x.shape[0] < fast_layers.LEAST_TO_PREDICT
-        if not is_small or not xla.is_off_by_default() or self.run_eagerly or self.jit_compile:
+        """Small and large batches get a graph each: TensorFlow would use one for all sizes, once it has seen two."""
+        if not isinstance(x, np.ndarray) or not xla.is_off_by_default() or self.run_eagerly or self.jit_compile:
             return super().predict_on_batch(x)  # type: ignore[misc]
+        size = 1 if len(x) < fast_layers.LEAST_TO_PREDICT else fast_layers.USUAL_BATCH
         self.make_predict_function()  # a new one, as after `compile`, outdates ours too
-        step = kept(self, "small batches", lambda: graphs.traced(self.predict_step, True), self.predict_function)
-        token = _small_batch.set(1)
+        step = kept(self, ("predict", size), lambda: graphs.traced(self.predict_step, True), self.predict_function)
+        token = _batch_size.set(size)
         try:
             return keras.tree.map_structure(np.array, step(x))
         finally:
-            _small_batch.reset(token)
+            _batch_size.reset(token)
 
 
 class _Asking(FastSteps, keras.Model):

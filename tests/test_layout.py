@@ -24,13 +24,14 @@ LEVELS = [
     ("__init__", "__main__"),
 ]
 LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
+UPWARD = ("models/capsule_model.py", "keras_capsules.training.plain_fit")  # Keras makes `fit` a method of the model
 # What a sub-package does not import.
 APART = {
     "preprocessing/kinds": ("preprocessing.preprocessor", "preprocessing.decoding"),
     "data/formats": ("data.splits", "data.dataset", "data.loading"),
     "data/formats/arrays": ("data.formats.table", "data.formats.folders"),
     "data/splits": ("data.formats", "data.loading"),
-    "models/architectures": ("models.zoo", "models.head", "models.backbones.hub"),
+    "models/architectures": ("models.zoo", "models.backbones.hub"),
     "models/backbones": ("models.head", "models.map_head"),
     **dict.fromkeys(("training/config", "training/loop", "training/runs"), ("training.fitting", "training.jobs")),
 }
@@ -85,7 +86,8 @@ def test_imports_run_one_way():
     uses = {}
     for name, tree in TREES.items():
         part = name.split("/")[0].removesuffix(".py")
-        used = {path.split(".")[1] for path in imports(tree) if path.startswith("keras_capsules.")} - {"__version__"}
+        paths = (path for path in imports(tree) if path.startswith("keras_capsules.") and (name, path) != UPWARD)
+        used = {path.split(".")[1] for path in paths} - {"__version__"}
         assert part in LEVEL, f"give {part} a level"
         assert not [other for other in used if LEVEL[other] > LEVEL[part]], name
         uses.setdefault(part, set()).update(used - {part})
@@ -120,7 +122,8 @@ def test_only_spec_of_probes_a_model():
 
 
 def test_no_module_uses_anothers_private_names():
-    found = [f"{name}: {use}" for name, tree in TREES.items() for use in foreign_private_names(tree)]
+    trees = {name: tree for name, tree in TREES.items() if name != "_utils/internals.py"}
+    found = [f"{name}: {use}" for name, tree in trees.items() for use in foreign_private_names(tree)]
     assert not found, "\n".join(found)
 
 

@@ -13,8 +13,10 @@ from keras_capsules.data.dataset import Origin, Splitting
 from keras_capsules.data.splits.holdout import NothingToTrainOn, Rules, make_splits
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.architectures.table import Architecture
+from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.seen import SeenInputs
 from keras_capsules.spec import HasSpec, spec_of
+from keras_capsules.training import plain_fit
 from keras_capsules.training.config import effects
 from keras_capsules.training.config.plan import resolve
 from keras_capsules.training.config.recipe_files import read_settings
@@ -88,6 +90,8 @@ def hard_train(
         origin = x.origin
         _adopt(model, x)
         x, validation_data, test_data = x.train, validation_data or x.validation, test_data or x.test
+    elif isinstance(model, CapsuleModel):
+        plain_fit.adopt_loader(model, x)
     parts = {"train": x if y is None else (x, y), "validation": validation_data, "test": test_data}
     data = _split(parts, model, given, SeenInputs.union([spec_of(model).seen, starts.seen]), folder, origin)
     effects.warn(effects.ignored_by_given_data(given, data.train, validation_data))

@@ -179,7 +179,8 @@ class Learning:
         initial = trained.get_weights()
         self.folder.replicas.alone(features.adapt, trained, data.train, plan)
         evaluator = Evaluator(trained, data, plan, self.folder, saves=trained is model)
-        state = Trainer(trained, data, plan, evaluator, optimizer, callbacks, teacher).fit(saved, self.verbose)
+        whole = None if trained is model else model
+        state = Trainer(trained, data, plan, evaluator, optimizer, callbacks, teacher, whole).fit(saved, self.verbose)
 
         scored = {name: evaluator.scores(state.best, split) for name, split in self._held_out.items()}
         fitted = evaluator.calibration(state.best, data.validation)

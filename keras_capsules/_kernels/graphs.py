@@ -1,5 +1,6 @@
 """A function of many small ops as one graph, which spares Python's cost for each."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ def traced(function: Callable[..., Any], any_batch: bool = False) -> Callable[..
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
-        return tf.function(function, autograph=False, reduce_retracing=any_batch)
+        # TensorFlow would count the traces of all functions with the same code, and warn of retracing.
+        return tf.function(functools.partial(function), autograph=False, reduce_retracing=any_batch)
     if keras.backend.backend() == "jax":
         import jax
 

@@ -6,26 +6,22 @@ from typing import Any
 
 import keras
 
+from keras_capsules._utils.internals import nodes_of
 from keras_capsules._utils.nesting import walk
 
 Kinds = type | tuple[type, ...]
 
 
-def _calls(model: keras.Layer) -> list[Any]:
-    """The nodes of a functional model. Its config tells the same, but a user's layer need not have one."""
-    return [node for nodes in getattr(model, "_nodes_by_depth", {}).values() for node in nodes]
-
-
 def forces_training(model: keras.Model) -> bool:
     """Whether a layer is called with `training=True` even in prediction."""
-    return any(node.arguments.kwargs.get("training") for part in walk(model) for node in _calls(part))
+    return any(node.arguments.kwargs.get("training") for part in walk(model) for node in nodes_of(part))
 
 
 def _links(model: keras.Model) -> Iterator[tuple[keras.Layer, keras.Layer]]:
     """Each layer with the one that alone reads its output, where both are called once."""
     if isinstance(model, keras.Sequential):
         yield from zip(model.layers, model.layers[1:])
-    elif calls := _calls(model):
+    elif calls := nodes_of(model):
         makers = {id(node.outputs[0]): node.operation for node in calls if len(node.outputs) == 1}
         readers = collections.Counter(map(id, [*(x for node in calls for x in node.input_tensors), *model.outputs]))
         counts = collections.Counter(id(node.operation) for node in calls)

@@ -63,7 +63,7 @@ def _range(splits: Iterable[object]) -> str:
 
 def _data(comparison: Comparison) -> Iterator[str]:
     source, (folds, plan) = comparison.source, (comparison.candidates[0].folds, comparison.candidates[0].plan)
-    kind, tested = f"{source.input_kind}s", len(comparison.labels)
+    kind, tested = source.kind.plural, len(comparison.labels)
     groups = {str(group) for split in source.splits.values() if split.groups is not None for group in split.groups}
     classes = f"{source.num_classes:,} classes"
     if source.num_classes <= 10:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -59,7 +60,13 @@ def to_spacing(
     return np.pad(stretch(middle, tuple(inner.tolist())), [*margins, (0, 0)])
 
 
-def sample(pixels: np.ndarray, size: tuple[int, ...], is_nearest: bool) -> np.ndarray:
+def _middle(sides: Sequence[int], size: Sequence[int]) -> tuple[slice, ...]:
+    """The largest part that has the proportions of `size`, rounded as in `keras.utils.smart_resize`."""
+    kept = (max(1, min(sides[axis], sides[1 - axis] * size[axis] // size[1 - axis])) for axis in (0, 1))
+    return tuple(slice((side - n) // 2, (side - n) // 2 + n) for side, n in zip(sides, kept))
+
+
+def _sampled(pixels: np.ndarray, size: Sequence[int], is_nearest: bool) -> np.ndarray:
     """Without antialiasing, as `tf.image.resize` does it. Pillow has no such bilinear filter."""
     result = pixels
     for axis, (old, new) in enumerate(zip(pixels.shape, size)):
@@ -73,7 +80,18 @@ def sample(pixels: np.ndarray, size: tuple[int, ...], is_nearest: bool) -> np.nd
     return np.floor(result + HALF).astype("uint8") if pixels.dtype == np.uint8 else result
 
 
+def _on_black(pixels: np.ndarray, size: Sequence[int], is_nearest: bool) -> np.ndarray:
+    """As `tf.image.resize_with_pad` does it, in float32."""
+    sides, whole = np.array(pixels.shape[:-1], "float32"), np.array(size, "float32")
+    scaled = sides / (sides / whole).max()
+    inner, starts = np.maximum(scaled.astype(int), 1), np.maximum((whole - scaled) // 2, 0).astype(int)
+    margins = [(start, side - start - length) for side, start, length in zip(size, starts, inner)]
+    return np.pad(_sampled(pixels, inner.tolist(), is_nearest), [*margins, (0, 0)])
+
+
 def fit(pixels: np.ndarray, size: tuple[int, ...], method: Fit, resize: Resize = "antialiased") -> np.ndarray:
-    if method == "pad":
-        return pad(pixels, size)
-    return stretch(pixels, size) if resize == "antialiased" else sample(pixels, size, resize == "nearest")
+    if method == "crop":
+        pixels = pixels[_middle(pixels.shape, size)]
+    if resize == "antialiased":
+        return (pad if method == "pad" else stretch)(pixels, size)
+    return (_on_black if method == "pad" else _sampled)(pixels, size, resize == "nearest")

@@ -13,6 +13,7 @@ from keras_capsules._utils.types import Tensor
 from keras_capsules.preprocessing import glyphs, levels, planes
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.preprocessing.resizing import HALF
+from keras_capsules.spec import Fit
 
 
 @dataclasses.dataclass
@@ -25,6 +26,10 @@ class ImageSource(abc.ABC):
     @abc.abstractmethod
     def length(self, axis: int) -> Tensor:
         """The image's height or width, as a float."""
+
+    def first(self, axis: int) -> Tensor:
+        """Where the image starts in `rgb`."""
+        return 0.0
 
     @abc.abstractmethod
     def resample(self, pixels: Tensor, axis: int, size: int, start: Tensor, length: Tensor) -> Tensor:
@@ -65,6 +70,9 @@ class OnCanvas(ImageSource):
 
     def length(self, axis: int) -> Tensor:
         return tf.maximum(tf.reduce_sum(self._used[axis]), 1.0)
+
+    def first(self, axis: int) -> Tensor:
+        return tf.cast(tf.argmax(self._used[axis], output_type=tf.int32), tf.float32)
 
     def resample(self, pixels: Tensor, axis: int, size: int, start: Tensor, length: Tensor) -> Tensor:
         used, step = self._used[axis], self.length(axis) / length
@@ -107,6 +115,34 @@ def _padded(image: ImageSource, pixels: Tensor, size: tuple[int, int]) -> Tensor
     return mask * _placed(image, pixels, size, spans) + (1 - mask) * border
 
 
+def _middle(image: ImageSource, size: tuple[int, int]) -> list[tuple[Tensor, Tensor]]:
+    """Along each axis, the start and the length of the image's largest part that has the proportions of `size`."""
+    kept = (tf.floor(image.length(1 - axis) * size[axis] / size[1 - axis]) for axis in (0, 1))
+    lengths = (tf.maximum(tf.minimum(n, image.length(axis)), 1.0) for axis, n in enumerate(kept))
+    return [(tf.floor((image.length(axis) - n) / 2), n) for axis, n in enumerate(lengths)]
+
+
+def _filling(image: ImageSource, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    parts = enumerate(_middle(image, size))
+    return _placed(image, pixels, size, [(-x * size[i] / n, image.length(i) * size[i] / n) for i, (x, n) in parts])
+
+
+def _sampled(image: ImageSource, pixels: Tensor, size: tuple[int, int], fit: Fit, is_nearest: bool) -> Tensor:
+    """Without antialiasing. It pads with black."""
+    ratio = tf.maximum(image.length(0) / size[0], image.length(1) / size[1])
+    parts = _middle(image, size) if fit == "crop" else [(0.0, image.length(axis)) for axis in (0, 1)]
+    for axis, (side, (first, count)) in enumerate(zip(size, parts)):
+        scaled, along = image.length(axis) / ratio if fit == "pad" else float(side), (side, *[1] * (2 - axis))
+        places = tf.range(0.5, side) - tf.maximum(tf.floor((side - scaled) / 2), 0.0)
+        length = tf.maximum(tf.floor(scaled), 1.0)
+        centres = places * (count / length) + (0.0 if is_nearest else 0.5)
+        indices = (tf.clip_by_value(tf.floor(centres) - n, 0.0, count - 1) + first + image.first(axis) for n in (1, 0))
+        before, after = (tf.gather(pixels, tf.cast(index, tf.int32), axis=axis) for index in indices)
+        pixels = after if is_nearest else before + (after - before) * tf.reshape(centres - tf.floor(centres), along)
+        pixels *= tf.reshape(tf.cast((places > 0) & (places < length), tf.float32), along)
+    return tf.reshape(pixels, (*size, pixels.shape[2]))
+
+
 def _cropped(image: ImageSource, preprocessor: Preprocessor) -> Tensor:
     size, crop, height, width = preprocessor.size, preprocessor.preprocessing.crop, image.length(0), image.length(1)
     assert crop is not None
@@ -127,8 +163,12 @@ def model_input(image: ImageSource, preprocessor: Preprocessor) -> Tensor:
     if preprocessor.preprocessing.crop:
         pixels = _cropped(image, preprocessor)
     else:
-        fit = _padded if preprocessor.preprocessing.fit == "pad" else _stretched
-        pixels = fit(image, _grey(image) if preprocessor.shape[2] == 1 else image.rgb, preprocessor.size)
+        fit, resize = preprocessor.preprocessing.fit, preprocessor.preprocessing.resize
+        pixels = _grey(image) if preprocessor.shape[2] == 1 else image.rgb
+        if resize == "antialiased":
+            pixels = {"stretch": _stretched, "pad": _padded, "crop": _filling}[fit](image, pixels, preprocessor.size)
+        else:
+            pixels = _sampled(image, pixels, preprocessor.size, fit, resize == "nearest")
     pixels = tf.broadcast_to(image.rounded(pixels), preprocessor.shape)
     if preprocessor.preprocessing.steps:
         pixels = image.rounded(preprocessor.apply_steps(pixels))

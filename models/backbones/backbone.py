@@ -14,6 +14,7 @@ from keras_capsules.models.fingerprints import graph_fingerprint, weights_finger
 
 # Stored models hold their backbone as a plain Keras model under these names, which only this package may rely on.
 NAME, FROZEN_PART = "backbone", "frozen"
+SCALING = "to_backbone"  # the dense layer from a data set's pixels to those that the network was trained on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Backbone:
         xp = np if isinstance(features, np.ndarray) else keras.ops
         if self.passes_inputs_on:
             return features[:, : kernel_bank.FEATURES]
-        if not (blocks := anatomy.layers_of(self.network, BlockStatistics)):
-            return xp.mean(features, axis=tuple(range(1, len(features.shape) - 1)))
-        rows = features[:, -4 if blocks[-1].grid else -3 : -2]  # the last block's class token, and its mean
-        return xp.reshape(rows, (-1, rows.shape[1] * rows.shape[2]))
+        if blocks := anatomy.layers_of(self.network, BlockStatistics):
+            features = features[:, -4 if blocks[-1].grid else -3 : -2]  # the last block's class token, and its mean
+        if len(features.shape) == 3:
+            return xp.reshape(features, (-1, features.shape[1] * features.shape[2]))
+        return xp.mean(features, axis=tuple(range(1, len(features.shape) - 1)))

@@ -30,7 +30,8 @@ OPTIMIZER = {"learning_rate": 0.1, "schedule": "constant", "muon": True, "weight
 # Each of these has a test of its own, here or in the tests of the data.
 ELSEWHERE = {"model", "from_model", "keep_preparation", "backbone", "freeze", "ensemble", "ensemble_softmax", "epochs"}
 ELSEWHERE |= {"batch_size", "loss", "label_smoothing", "teacher", "class_weight", "monitor", "validation_fraction"}
-ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", "train_blocks", "hard_margin", *Settings().part("data")}
+ELSEWHERE |= {"mixed_precision", "seed", "backbone_revision", "train_blocks", "hard_margin", "quality"}
+ELSEWHERE |= set(Settings().part("data"))
 
 
 def test_these_tests_cover_the_table_of_settings():
@@ -59,7 +60,7 @@ def test_a_setting_changes_the_model_or_is_named(model, recwarn):
 def test_an_augmentation_changes_images_or_is_named(name):
     plain, plan = (
         Settings(batch_size=30, shift=0),
-        Settings(batch_size=30, shift=0).updated(**{name: AUGMENTATION[name]}),
+        Settings(batch_size=30, shift=0, epochs=1).updated(**{name: AUGMENTATION[name]}),
     )
     before, after = (feed.Batches(kc.data.Split(X, Y), recipe, 0, range(1), (0, 1))[0][0] for recipe in (plain, plan))
     assert (before != after).any(axis=(1, 2, 3)).mean() > 0.5

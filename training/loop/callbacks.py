@@ -1,8 +1,10 @@
 """What happens around each epoch: validation, the best checkpoint, warnings and progress."""
 
+import functools
 import math
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,6 +14,8 @@ from tqdm import tqdm
 
 from keras_capsules._utils.log import note
 from keras_capsules.data.dataset import spread
+from keras_capsules.models.backbones.backbone import Backbone
+from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.training.loop import feed
 from keras_capsules.training.loop.evaluator import SUMMARY, Evaluator, write_history
 from keras_capsules.training.runs.checkpoints import Checkpoint
@@ -21,6 +25,8 @@ Logs = Any  # Keras passes a dictionary, and declares None
 
 class Validation(keras.callbacks.Callback):
     """Puts the validation scores into the logs, ahead of the user's callbacks, and watches for failure."""
+
+    async_safe = True  # so that a step on a GPU does not wait for the loss of the one before
 
     def __init__(self, evaluator: Evaluator, data: feed.TrainingData, last_epoch: int) -> None:
         super().__init__()
@@ -109,6 +115,8 @@ def training_variables(model: keras.Model) -> list[keras.Variable]:
 class Progress(keras.callbacks.Callback):
     """One bar for the whole run on a terminal, and a line for each epoch."""
 
+    async_safe = True
+
     def __init__(self, epochs: tuple[int, int], steps: int) -> None:
         super().__init__()
         self._epochs, self._steps = epochs, steps
@@ -148,3 +156,37 @@ class Progress(keras.callbacks.Callback):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+class OnWholeModel(keras.callbacks.CallbackList):
+    """Shows callbacks the whole model while its head alone trains on cached features. The two share their layers."""
+
+    def __init__(self, callbacks: Sequence[keras.callbacks.Callback], whole: keras.Model) -> None:
+        super().__init__(list(callbacks))
+        self._whole, self._head = whole, None
+
+    def set_model(self, model: Any) -> None:
+        if model is None or model is self._head:
+            return
+        backbone = Backbone.find(self._whole)
+        assert backbone is not None and (frozen := backbone.frozen_part()) is not None
+        inputs = keras.Input(self._whole.input_shape[1:], name="images")
+        outputs = functools.reduce(lambda x, layer: layer(x), [frozen.network, *model.layers[1:]], inputs)
+        shown = CapsuleModel(inputs, outputs, self._whole.name)
+        shown.spec, shown.stop_training, self._head = self._whole.spec, False, model
+        shown.compile(model.optimizer, model.loss)
+        super().set_model(shown)
+
+    def _pass_on_stop(self) -> None:
+        if self._head is not None and self.model.stop_training:
+            self._head.stop_training = True
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        for callback in self.callbacks:
+            callback.on_train_batch_end(batch, logs)
+        self._pass_on_stop()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        for callback in self.callbacks:  # with the very logs, to which a callback may add
+            callback.on_epoch_end(epoch, logs)
+        self._pass_on_stop()

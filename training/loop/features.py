@@ -24,7 +24,7 @@ from keras_capsules.layers import DenseCaps
 from keras_capsules.models import anatomy
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.capsule_model import CapsuleModel
-from keras_capsules.models.head import StatisticCapsules, fill
+from keras_capsules.models.head import fill, is_unsolved
 from keras_capsules.models.position_head import MapNormalization
 from keras_capsules.training.config.settings import Settings
 from keras_capsules.training.loop import closed_form
@@ -124,13 +124,13 @@ def solve(model: keras.Model, train: Split, plan: Settings) -> None:
 
 def adapt(model: keras.Model, train: object, plan: Settings) -> None:
     """Gives a capsule head that has learned nothing yet its start. `model` may be the head alone, on features."""
-    norms = [layer for layer in model.layers if isinstance(layer, (StatisticCapsules, MapNormalization))]
-    if not norms or not isinstance(train, Split):
+    if not isinstance(train, Split):
         return
-    if any(kernel.numpy().any() for layer in anatomy.layers_of(model, DenseCaps) for kernel in layer.kernels):
-        return
-    if isinstance(norms[0], StatisticCapsules):
+    if is_unsolved(model):
         return solve(model, train, plan)
+    norms = [layer for layer in model.layers if isinstance(layer, MapNormalization)]
+    if not norms or any(x.numpy().any() for layer in anatomy.layers_of(model, DenseCaps) for x in layer.kernels):
+        return
     sample, means = train.take(spread(train, ADAPTED_TO)), []
     for x in sample.batches(4 * BATCH_SIZE):
         for layer in model.layers[1 : model.layers.index(norms[0])]:

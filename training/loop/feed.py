@@ -130,7 +130,7 @@ class Stream:
         for batch in (source[i] for i in range(self.steps)) if self.is_indexed else source.as_numpy_iterator():
             if not isinstance(batch, (tuple, list)):
                 raise ValueError(f"{self._which} dataset must give (images, labels).")
-            yield _from_arrays(batch[0], batch[1], self._model, self._which)
+            yield from_arrays(batch[0], batch[1], self._model, self._which)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,7 +167,7 @@ class TrainingData:
         return self.train if isinstance(self.train, Split) else self.train.first
 
 
-def _from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
+def from_arrays(x: Any, y: Any, model: keras.Model, which: str) -> Split:
     x, wanted, count = np.asarray(x), model.input_shape, spec_of(model).num_classes
     if x.ndim == len(wanted) - 1 and wanted[-1] == 1:
         x = x[..., None]
@@ -199,7 +199,7 @@ def checked(data: Any, model: keras.Model, batch_size: int, which: str) -> Split
     if isinstance(data, keras.utils.PyDataset) or hasattr(data, "element_spec"):
         return Stream(data, model, batch_size, which)
     if isinstance(data, (tuple, list)) and len(data) == 2 and data[1] is not None:
-        data = _from_arrays(data[0], data[1], model, which)
+        data = from_arrays(data[0], data[1], model, which)
     if not isinstance(data, Split):
         raise ValueError(f"{which} data must be images and labels, a Split, a tf.data.Dataset or a PyDataset.")
     check_pixels(data, spec_of(model).value_range, which)

@@ -13,11 +13,12 @@ from keras_capsules._utils.log import note
 from keras_capsules.data import Split
 from keras_capsules.data.protocols import Pairs
 from keras_capsules.losses import SpreadLoss
+from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.spec import spec_of
 from keras_capsules.training.config import effects
 from keras_capsules.training.config.plan import Plan
 from keras_capsules.training.loop import feed, objective, optimizers, precision
-from keras_capsules.training.loop.callbacks import Checkpointing, Progress, Validation, training_variables
+from keras_capsules.training.loop.callbacks import Checkpointing, OnWholeModel, Progress, Validation, training_variables
 from keras_capsules.training.loop.distillation import Teacher
 from keras_capsules.training.loop.evaluator import Evaluator
 from keras_capsules.training.loop.pairs import PairBatches
@@ -43,6 +44,7 @@ class Trainer:
     optimizer: dict[str, Any] | None
     callbacks: Sequence[keras.callbacks.Callback]
     teacher: Teacher | None
+    whole: keras.Model | None = None  # the model whose head this one is
 
     def __post_init__(self) -> None:
         train, self._replicas = self.data.train, self.evaluator.folder.replicas
@@ -144,14 +146,16 @@ class Trainer:
         """Trains `epochs`, which are counted within the phase."""
         callbacks = [
             Validation(self.evaluator, self.data, sum(self.plan.epochs)),
-            *self.callbacks,
+            *([OnWholeModel(self.callbacks, self.whole)] if self.whole and self.callbacks else self.callbacks),
             Checkpointing(state, phase, self.plan.monitor, self.evaluator, precision.name_of(model)),
             *last,
         ]
         first, presharded = len(state.history), isinstance(self.data.train, Split)
         batch_size = self.plan.batch_size or feed.STREAM_BATCH_SIZE
         with allocator.reusing_memory() as keep_memory, self._replicas.training(model, batch_size, presharded):
-            model.fit(
+            fit = keras.Model.fit if isinstance(model, CapsuleModel) else type(model).fit  # the data is checked already
+            fit(
+                model,
                 **self._source(model, phase, epochs),
                 initial_epoch=first,
                 epochs=first + len(epochs),
