@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
         sys.exit("keras-capsules needs Python 3.11 or later.")
     testing = arguments[:1] == ["test"]
     has_nvidia_driver = sys.platform == "linux" and shutil.which("nvidia-smi") is not None
-    extras = ["dev"] * testing + ["cuda"] * has_nvidia_driver
+    extras = ["dev"] * testing + ["serve"] * (arguments[:1] == ["serve"]) + ["cuda"] * has_nvidia_driver
     install(f"[{','.join(extras)}]" if extras else "")
     if testing:
         return subprocess.call(

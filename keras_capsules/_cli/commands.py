@@ -20,6 +20,7 @@ from keras_capsules.inference import loaded, prediction_tables, thresholds
 from keras_capsules.inference.predicting import UnreadableWarning
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.zoo import manifest, path_of, resolve
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.training.config.settings import Settings, parse_size
 
 
@@ -37,7 +38,7 @@ def _print_table(rows: Sequence[Sequence[Any]]) -> None:
 
 
 def _inputs(model: keras.Model) -> str:
-    return f"{kc.spec_of(model).input_kind}s"
+    return KINDS[kc.spec_of(model).input_kind].plural
 
 
 def train(arguments: Namespace) -> None:
@@ -189,6 +190,12 @@ def export(arguments: Namespace) -> None:
         _print_table([["", "size in bytes", accuracy, "latency in ms"], *rows])
         print(f"They agree on {int8['agreement']['labels']:.1%} of {int8['count']:,} labels.")
     print(path)
+
+
+def serve(arguments: Namespace) -> None:
+    from keras_capsules.serving import server
+
+    server.serve(arguments.model, arguments.host, arguments.port)
 
 
 def inspect(arguments: Namespace) -> None:

@@ -173,6 +173,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_settings(export, READING)
 
+    serve = command("serve", "try a model in a browser, and call it with TF Serving's REST API", False, False)
+    serve.add_argument(
+        "model", metavar="MODEL", help="a .keras file, a run folder, an export's folder or a pretrained name"
+    )
+    serve.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on; there is no authentication [127.0.0.1]"
+    )
+    serve.add_argument("--port", type=int, default=8501, help="0 picks a free one [8501]")
+
     inspect = command("inspect", "summarize a model; with --data and --out, write a report", prints_json=False)
     inspect.add_argument("--data", metavar="SOURCE", help=DATA_HELP)
     inspect.add_argument("--out", metavar="DIR", help="the folder for index.html")

@@ -24,7 +24,7 @@ Columns = dict[str, Tensor]  # each has one row for each input
 Arrays = dict[str, np.ndarray]
 
 
-def is_blank(model: keras.Model, images: Tensor) -> Tensor:
+def is_blank(model: keras.Model | ModelSpec, images: Tensor) -> Tensor:
     """Whether an input has one colour or value all over."""
     limits, shape = spec_of(model).value_range, images.shape
     values = ops.reshape(images, (ops.shape(images)[0], -1, shape[-1] if len(shape) > 2 else 1))

@@ -108,7 +108,7 @@ def _plots(figure: Any, values: np.ndarray, shares: np.ndarray) -> list[Any]:
     figure.set_size_inches(7, 1.2 + float(np.clip(3.4 * image.shape[0] / image.shape[1], 1, 5)))
     panels = figure.subplots(1, 2)
     for axes, pixels in zip(panels, (image if image.shape[2] == 3 else image.mean(axis=2), overlay(values, shares))):
-        axes.imshow(pixels / 255, cmap="gray", vmin=0, vmax=1)
+        axes.imshow(np.clip(pixels / 255, 0, 1), cmap="gray", vmin=0, vmax=1)
         axes.set(xticks=[], yticks=[])
     return list(panels)
 
@@ -130,7 +130,7 @@ def explained(values: np.ndarray, shares: np.ndarray, title: str) -> np.ndarray:
     reds = colors.LinearSegmentedColormap.from_list("heat", [(1, 1, 1), 0.25 + 0.75 * _HEAT / 255])
     legend = figure.colorbar(ScalarMappable(cmap=reds), ax=[plain, marked], location="bottom", shrink=0.6, aspect=35)
     legend.set_ticks([0, 1], labels=["median or less", "largest"])
-    legend.set_label("share of each place in the score of this class", labelpad=-2)
+    legend.set_label("share of each place in the score of this class")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         canvas.draw()

@@ -43,16 +43,23 @@ def _read_ahead(batches: Iterator[Any]) -> Iterator[Any]:
             yield batch
 
 
-def rows_of(spec: ModelSpec, columns: answers.Arrays, top_k: int | None = None, all_scores: bool = False) -> list[Row]:
+def rows_of(
+    spec: ModelSpec,
+    items: list[unlabelled.Input],
+    columns: answers.Arrays,
+    top_k: int | None = None,
+    all_scores: bool = False,
+) -> list[Row]:
     """A batch's answers as `predict` gives them."""
     names, scores, rows = spec.labels, scoring.finite(columns["scores"]), []
     orders = np.argsort(-scores, kind="stable")
     if spec.multi_label:
         is_present = answers.decided(columns, probabilities(scores, spec.score_kind, True)) > THRESHOLD
-    for index, (values, order) in enumerate(zip(scores.tolist(), orders.tolist())):
+    for index, (item, values, order) in enumerate(zip(items, scores.tolist(), orders.tolist())):
         if "class_id" in columns:
             order.insert(0, order.pop(order.index(columns["class_id"][index])))
-        row: Row = {"label": names[order[0]], "score": values[order[0]]}
+        row: Row = {"path": item.path} | ({} if item.row is None else {"row": item.row})
+        row |= {"label": names[order[0]], "score": values[order[0]]}
         row |= {key: columns[key][index].item() if key in columns else None for key in ("confidence", "known")}
         if columns["blank"][index]:
             row["known"] = False
@@ -149,7 +156,7 @@ def predict(
     inputs_folder, overlays_folder, objects_folder = folders
     results, answer = [], scoring.compiled(model, _answers)
     for items, batch in batches:
-        rows = rows_of(spec, answer(batch), top_k, all_scores)
+        rows = rows_of(spec, items, answer(batch), top_k, all_scores)
         if objects_folder:
             for row, objects in zip(rows, save_objects(model, batch, list(map(_image_name, items)), objects_folder)):
                 row["objects"] = objects
@@ -161,8 +168,7 @@ def predict(
                 inputs_folder.save(pixels, _image_name(item))
         if file:
             embedded.append(model.embed(batch))
-        for item, row in zip(items, rows):
-            results.append({"path": item.path} | ({} if item.row is None else {"row": item.row}) | row)
+        results += rows
     if file and embedded:
         with outputs.writing(file) as partial, partial.open("wb") as stream:
             np.save(stream, np.concatenate(embedded))

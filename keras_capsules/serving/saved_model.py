@@ -1,29 +1,33 @@
 """Building, checking and publishing one version of a SavedModel."""
 
+import contextlib
 import itertools
 import logging
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import filelock
 import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_capsules._kernels import convolution
+from keras_capsules._utils import files
 from keras_capsules._utils.types import Tensor
 from keras_capsules.inference.answers import answers
 from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.serving import decoding, preparation
+from keras_capsules.serving import decoding, description, preparation
 from keras_capsules.serving.portable import inlining_functions, portable_copy
 from keras_capsules.serving.table import Options
 from keras_capsules.serving.verification import Predictions, Probes, check_answers, rows_of
 from keras_capsules.spec import spec_of
 
+EXTRAS, WARMUP = "assets.extra", "tf_serving_warmup_requests"
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
@@ -91,8 +95,7 @@ def _requests(probes: Probes) -> list[Request]:
 
 
 def _write_warmup(folder: Path, name: str, requests: list[Request]) -> None:
-    (folder / "assets.extra").mkdir()
-    with tf.io.TFRecordWriter(str(folder / "assets.extra" / "tf_serving_warmup_requests")) as writer:
+    with tf.io.TFRecordWriter(str(folder / EXTRAS / WARMUP)) as writer:
         for signature, key, value, _ in requests:
             log = prediction_log_pb2.PredictionLog()
             request = log.predict_log.request
@@ -120,15 +123,35 @@ def _verify(folder: Path, requests: list[Request]) -> None:
             check_answers(signature, {name: value.numpy() for name, value in outputs.items()}, expected)
 
 
-def _publish(partial: Path) -> Path:
+def versions_in(directory: Path) -> dict[int, Path]:
+    return {int(path.name): path for path in directory.iterdir() if path.name.isascii() and path.name.isdigit()}
+
+
+def _publish(partial: Path, directory: Path) -> Path:
     while True:
-        names = (path.name for path in partial.parent.iterdir())
-        version = partial.with_name(str(1 + max((int(n) for n in names if n.isascii() and n.isdigit()), default=0)))
+        version = directory / str(1 + max(versions_in(directory), default=0))
         try:
             return partial.rename(version)
         except OSError:
             if not version.exists():  # otherwise another export took that number first
                 raise
+
+
+@contextlib.contextmanager
+def _partial_in(directory: Path) -> Iterator[Path]:
+    """A path to write a version to. Its lock tells a running export's folder from a killed one's, which is removed."""
+    for other in directory.glob(f"partial-{'[0-9a-f]' * 32}"):
+        with contextlib.suppress(OSError):  # its export is still at work, or it is not ours to remove
+            with filelock.FileLock(other / ".lock", timeout=0):
+                pass
+            shutil.rmtree(other)
+    own = directory / f"partial-{uuid.uuid4().hex}"  # the server skips names that are not numbers
+    try:
+        own.mkdir(parents=True)
+        with filelock.FileLock(own / ".lock"):
+            yield own / "version"
+    finally:
+        shutil.rmtree(own, ignore_errors=True)
 
 
 def write_version(model: keras.Model, directory: Path, options: Options, probes: Probes) -> Path:
@@ -140,15 +163,15 @@ def write_version(model: keras.Model, directory: Path, options: Options, probes:
 
     requests = _requests(probes)
 
-    directory.mkdir(parents=True, exist_ok=True)
-    partial = directory / f"partial-{uuid.uuid4().hex}"  # the server skips names that are not numbers
     try:
-        save_options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(partial), signatures, save_options)
-        _write_warmup(partial, directory.resolve().name, requests)
-        _verify(partial, requests)
-        return _publish(partial)
+        with _partial_in(directory) as partial:
+            save_options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+            tf.saved_model.save(module, str(partial), signatures, save_options)
+            (partial / EXTRAS).mkdir()
+            described = files.as_json(description.describe_spec(spec_of(model)))
+            (partial / EXTRAS / description.NAME).write_text(described, "utf-8")
+            _write_warmup(partial, directory.resolve().name, requests)
+            _verify(partial, requests)
+            return _publish(partial, directory)
     except tf.errors.OpError as error:
         raise OSError(f"Nothing was exported to {directory}: {error.message[:300]}") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)

@@ -47,6 +47,8 @@ def write(model: keras.Model, directory: Path, options: Options, data: Data | No
 
             content, entry["int8"] = quantize(content, model, data, options.canvas)
 
+    for name in (description.NAME, row.file):
+        files.remove_partials(directory / name)
     # Both are written in full before either takes the place of an earlier one.
     with outputs.writing(directory / description.NAME) as text, outputs.writing(directory / row.file) as binary:
         described = description.describe_model(model, directory, row.file)

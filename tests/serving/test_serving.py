@@ -198,6 +198,8 @@ def test_the_graph_is_the_same_on_every_machine_unless_a_cpu_is_asked_for(tmp_pa
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 def test_an_export_holds_no_digest_of_an_input(format, tmp_path):
     model, digests = small_model(shape=(20, 20, 2)), np.random.default_rng(0).integers(0, 2**63, 3, "uint64")
+    record = {"digests": base64.b64encode(np.sort(digests)).decode()}
+    kc.calibrate(model, patterns(60, 3, (20, 20, 2))).calibration["cross_validation"] = record
     model.spec = model.spec.replace(seen=SeenInputs.from_digests(train=digests))
     kc.serving.export(model, tmp_path, format)
     content = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
@@ -264,6 +266,14 @@ def test_an_export_is_checked_against_the_original_and_not_its_copy(tmp_path):
     model.get_layer("stem").get_config = lambda: keras.layers.Conv2D(8, 5, 3, name="stem").get_config()
     with pytest.raises(ValueError, match="Nothing was exported: the scores of serving_default differ"):
         kc.serving.export(model, tmp_path)
+
+
+def test_a_killed_exports_folder_is_removed_and_a_running_ones_is_not(tmp_path):
+    with saved_model._partial_in(tmp_path) as running:
+        for name in (f"partial-{'0' * 32}", "partial-results"):
+            (tmp_path / name / "variables").mkdir(parents=True)
+        kc.serving.export(small_model(shape=(20, 20, 2)), tmp_path)
+        assert {path.name for path in tmp_path.iterdir()} == {"1", "partial-results", running.parent.name}
 
 
 def test_sigterm_leaves_no_half_export(tmp_path, monkeypatch):
