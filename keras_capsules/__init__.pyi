@@ -6,6 +6,7 @@ from . import models as models
 from . import routing as routing
 from . import serving as serving
 from . import training as training
+from .classifier import CapsuleClassifier as CapsuleClassifier
 from .evaluation import plots as plots
 from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.report import write_report as write_report

@@ -18,7 +18,7 @@ LEVELS = [
     ("inference",),
     ("evaluation", "serving"),
     ("training",),
-    ("comparison",),
+    ("comparison", "classifier"),
     ("_registration",),
     ("_cli",),
     ("__init__", "__main__"),

@@ -67,13 +67,13 @@ def _sweep(
     stacks = [tf.TensorArray(x.dtype, count, element_shape=x.shape).write(0, x) for x in first]
     start = add([total, term])
 
-    def backbone(index: Tensor, total: Tensor, stacks: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
+    def add_next(index: Tensor, total: Tensor, stacks: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
         term, others = function(*(chunk[index] for chunk in chunks))
         total = tf.ensure_shape(total + term, start.shape)
         return index + 1, total, [stack.write(index, x) for stack, x in zip(stacks, others)]
 
     _, total, stacks = tf.while_loop(
-        lambda index, *_: index < count, backbone, (1, start, stacks), parallel_iterations=2
+        lambda index, *_: index < count, add_next, (1, start, stacks), parallel_iterations=2
     )
     return total, [stack.stack() for stack in stacks]
 

@@ -14,7 +14,7 @@ from keras_capsules._utils import checks, outputs
 from keras_capsules._utils.log import note
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
-from keras_capsules.comparison import probe, result_files
+from keras_capsules.comparison import costs, probe, result_files
 from keras_capsules.comparison.candidates import REGULARIZATION, Candidate, Folders, prepared
 from keras_capsules.comparison.entries import PROBE, Entry, entries_of
 from keras_capsules.comparison.outcomes import Comparison, Predictions
@@ -48,6 +48,8 @@ def _check_folders(entries: Sequence[Entry], shared: Settings, folders: Folders,
     for entry, fold in itertools.product(entries, range(folders.folds or 1)):
         if entry.is_probe:
             outputs.check(folders.fold_folder(entry.folder, fold) / probe.FILE)
+        else:
+            outputs.check(folders.root / entry.folder / costs.FILE)
         for seed in () if entry.is_probe else seeds:
             folders.run_folder(entry, fold, seed).check(shared.updated(**entry.settings))
 
@@ -59,6 +61,7 @@ def _network(candidate: Candidate, folders: Folders, seeds: Sequence[int], verbo
     options = FitOptions(
         candidate.asked, candidate.starts, verbose=verbose, has_builder=has_builder, advice=advice, cache=folders.root
     )
+    measured: list[costs.Costs] = []
 
     def job(fold: int, seed: int) -> tuple[Any, ...]:
         plan, folder = candidate.plan.updated(seed=seed), folders.run_folder(entry, fold, seed)
@@ -70,7 +73,12 @@ def _network(candidate: Candidate, folders: Folders, seeds: Sequence[int], verbo
         multi_label = candidate.folds[fold].source.splits["test"].multi_label  # type: ignore[union-attr]
         scores = probabilities(result.test_scores, spec_of(result.model).score_kind, multi_label)
         precisions = tuple(dict.fromkeys(row.get("precision", "") for row in result.history))
-        return Predictions(scores, result.metrics["parameters"], result.metrics["seconds"], precisions)
+        if not measured:
+            first, folder = candidate.folds[fold].example.inputs([0]), folders.root / entry.folder
+            place = folder if folders.replicas.writes else None
+            measured.append(folders.replicas.alone(costs.costs_of, result.model, first, place))
+        sizes = result.metrics["parameters"], result.metrics["seconds"]
+        return Predictions(scores, *sizes, precisions, measured[0], result.history)
 
     try:  # the runs that have not begun are alike, so one is checked for all
         for number, (fold, seed) in enumerate(itertools.product(range(len(candidate.folds)), seeds)):
@@ -141,7 +149,8 @@ def compare(
 
     Args:
         models: `"auto"`, the baselines `"probe"` and `"cnn"`, architectures, or pretrained names and `.keras` files
-            to fine-tune; each with settings of its own if needed, as in `"feature_capsnet:num_features=4"`. Or a
+            to fine-tune; each with settings of its own if needed, as in `"feature_capsnet:num_features=4"`,
+            and with arguments for its routing, as in `"capsnet:routing=Mine:routing.temperature=0.5"`. Or a
             mapping from a title to such a name, to a dictionary of settings, to a trained model, or to a function
             `(input_shape, num_classes) -> model`.
         out_dir: The folder of the comparison.
@@ -158,7 +167,7 @@ def compare(
         have the `difference` from its score `compared_by` (accuracy, or balanced accuracy where classes differ in
         size), `difference_low`, `difference_high`, a `p_value` that is corrected for
         the number of models, and the `verdict` in words. A model that cannot take the `protocol` has 0 seeds, and None
-        for all these.
+        for all these. A network's `flops` and `latency_ms` are those of labelling one input.
     """
     layers = [read_settings(recipe), settings]
     if layers[0].get("model", AUTO) != AUTO:  # a model's own recipe is complete: it gets no further augmentation

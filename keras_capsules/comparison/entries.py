@@ -1,5 +1,6 @@
 """The models of a comparison, as the user names them."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import keras
 from keras_capsules._utils import checks
 from keras_capsules.models.architectures.table import ROWS
 from keras_capsules.models.zoo import manifest
+from keras_capsules.routing import table
 from keras_capsules.training.building import Builder
 from keras_capsules.training.config.settings import AUTO, Settings
 
@@ -46,6 +48,14 @@ class Entry(NamedTuple):
         return "from_model" not in self.settings and (row is None or "routing" in row.settings)
 
 
+def _literal(text: str) -> Any:
+    """A number, a list, true or false, or else the text itself."""
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
+
+
 def _variant(text: str) -> dict[str, Any]:
     """`feature_capsnet:num_features=4:width=0.5` as settings. A path or an address may have colons of its own."""
     name, *pairs = re.split(r":(?![/\\])", text)
@@ -53,12 +63,17 @@ def _variant(text: str) -> dict[str, Any]:
     if name not in (AUTO, PROBE, *ROWS):
         is_trained = name in manifest() or name.endswith(".keras") or os.path.exists(os.path.expanduser(name))
         settings = {"from_model": name if is_trained else checks.choice("A model", name, (AUTO, PROBE, *ROWS))}
-    fields = Settings.__dataclass_fields__
+    fields, arguments = Settings.__dataclass_fields__, {}
     for key, _, value in (pair.partition("=") for pair in pairs):
+        if key.startswith("routing."):
+            arguments[key.removeprefix("routing.")] = _literal(value)
+            continue
         key = checks.choice("A setting", "from_model" if key == "from" else key.replace("-", "_"), fields)
         parse = fields[key].metadata["parse"]
         settings[key] = {"true": True, "false": False}.get(value.lower(), value) if parse is bool else parse(value)
-    return settings
+    if arguments and "routing" not in settings:
+        raise ValueError(f"{text} gives arguments to a routing, and must name it too, as in :routing=dynamic.")
+    return settings | ({"routing": table.with_arguments(settings["routing"], arguments)} if arguments else {})
 
 
 def _entry(title: str, model: Any) -> Entry:

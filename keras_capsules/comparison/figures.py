@@ -11,6 +11,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from keras_capsules._utils import outputs
 from keras_capsules._utils.log import some
@@ -21,7 +22,7 @@ from keras_capsules.data.listing import OUTPUT_MARK
 from keras_capsules.evaluation import curves, plots
 from keras_capsules.evaluation.metrics import SCORES
 
-NAMES = ("accuracy", "roc", "precision_recall", "confusion")
+NAMES = ("accuracy", "roc", "precision_recall", "confusion", "learning_curves")
 FORMATS = ("pdf", "png")
 
 
@@ -47,12 +48,39 @@ def _accuracy(rows: list[Row]) -> Figure:
     return figure
 
 
+def _learning_curves(comparison: Comparison, rows: list[Row]) -> Figure | None:
+    """Each model's mean over its seeds and folds, in a band from their lowest to their highest."""
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    labels = {"loss": "training loss", "val_accuracy": "validation accuracy"}
+    panels = dict(zip(labels, figure.subplots(1, 2)))
+    for (place, row), (key, axes) in itertools.product(enumerate(rows), panels.items()):
+        runs = [run.history for (title, _, _), run in comparison.answers.items() if title == row["model"]]
+        values = np.array(list(zip(*([line[key] for line in run if line["epoch"] and key in line] for run in runs))))
+        if values.size:
+            epochs = np.arange(1, len(values) + 1)
+            axes.plot(epochs, values.mean(axis=1), ".-", color=f"C{place}", label=printable(title_of(row)))
+            axes.fill_between(epochs, values.min(axis=1), values.max(axis=1), color=f"C{place}", alpha=0.2, lw=0)
+    for key, axes in panels.items():
+        axes.set(xlabel="epoch", ylabel=labels[key])
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if not axes.lines:
+            axes.remove()
+    if not figure.axes:
+        return None
+    lines = list(figure.axes[0].lines)
+    for text in figure.axes[0].legend(lines, [str(line.get_label()) for line in lines], frameon=False).get_texts():
+        text.set(**plots.AS_TYPED)
+    return figure
+
+
 def figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     """Those that apply, by their names."""
     labels, names = comparison.labels, comparison.source.labels
     if not (rows := [row for row in comparison.rows if row["seeds"]]):
         return
     yield "accuracy", _accuracy(list(rows))
+    if learning := _learning_curves(comparison, list(rows)):
+        yield "learning_curves", learning
     classes, title = curves.averaged(curves.scored_classes(labels, len(names)))
     if labels.ndim == 1 and len(classes) == 2:  # the rarer is usually the one that is looked for
         classes = [min(classes[::-1], key=lambda index: np.sum(labels == index))]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsules.comparison.candidates import Candidate
+from keras_capsules.comparison.costs import Costs
 from keras_capsules.data import Data
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.intervals import holm
@@ -24,6 +25,8 @@ class Predictions(NamedTuple):
     parameters: int
     seconds: float
     precisions: tuple[str, ...] = ()  # that its epochs computed in; an empty one was not recorded
+    costs: Costs = Costs()
+    history: Sequence[Mapping[str, Any]] = ()  # a row for each epoch
 
 
 def name_of(model: Any) -> str:
@@ -86,7 +89,7 @@ class Comparison:
         """A row for each."""
         rows = []
         for title, fold, seed in sorted(self.answers, key=lambda key: list(self.scores).index(key[0])):
-            scores, parameters, seconds, _ = self.answers[title, fold, seed]
+            scores, parameters, seconds, *_ = self.answers[title, fold, seed]
             summary = metrics.summary(self.tests[fold].labels, scores, each=self.scorer.each)
             row = {"model": title, "seed": seed, "parameters": parameters}
             row |= {key: summary[key] for key in metrics.SCORES if key != "auc"} | {"seconds": seconds}
@@ -120,6 +123,7 @@ class Comparison:
         row |= metrics.interval_ends(summary) | dict(zip(_TEST, test))
         row |= {"method": method_of(candidate), "folds": self.folds, "inputs": len(self.labels)}
         row |= {"groups": self.scorer.sample.count, "compared_by": self.scorer.compared_by}
+        row |= (self.answers[title, 0, self.seeds[0]].costs if runs else Costs())._asdict()
         return {key: round(x, 6) if isinstance(x, float) and key != "p_value" else x for key, x in row.items()}
 
     @functools.cached_property

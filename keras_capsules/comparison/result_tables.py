@@ -38,6 +38,8 @@ def _tests(rows: Sequence[Row]) -> list[list[str]]:
             "Verdict",
             "SD of seeds",
             "Parameters",
+            "MFLOPs",
+            "Latency (ms)",
             "Seconds",
         ]
     ]
@@ -45,7 +47,8 @@ def _tests(rows: Sequence[Row]) -> list[list[str]]:
         p_value, spread = row["p_value"], row["accuracy_std"]
         difference = _percent(row, "difference", row["difference"], "+z.1f" if row["inputs"] <= 2000 else "+z.2f")
         test = [difference, "-" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"]
-        costs = [f"{row['parameters']:,}", f"{row['seconds_mean']:.0f}"]
+        of_one = [f"{row['flops'] / 1e6:,.1f}", f"{row['latency_ms']:.1f}"] if row.get("flops") else ["-", "-"]
+        costs = [f"{row['parameters']:,}", *of_one, f"{row['seconds_mean']:.0f}"]
         verdict = " ".join((row["verdict"] or "reference").split())
         table.append([title_of(row), *test, verdict, "-" if spread is None else f"{100 * spread:.2f}", *costs])
     return table if any(row["seeds"] > 1 for row in rows) else [line[:4] + line[5:] for line in table]

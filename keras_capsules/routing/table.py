@@ -66,6 +66,15 @@ def get(identifier: Any, routings: int | None = None, in_architecture: bool = Fa
     return algorithm
 
 
+def with_arguments(name: str, arguments: Mapping[str, Any]) -> Algorithm:
+    """The algorithm of that name as an architecture would get it, but for `arguments`."""
+    kind = _class_named(name)
+    try:
+        return kind(**{**kind.architecture_defaults, **arguments})
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The routing {name} cannot take {dict(arguments)}: {error}") from None
+
+
 def _arguments(algorithm: Algorithm) -> dict[str, Any]:
     config = algorithm.get_config()
     frozen = {} if config.get("trainable", True) else {"trainable": False}

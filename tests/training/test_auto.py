@@ -15,7 +15,8 @@ from keras_capsules.inference import calibration
 from keras_capsules.models.backbones import hub
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.backbones.loading import named_backbone
-from keras_capsules.models.head import MapNormalization, capsule_head
+from keras_capsules.models.head import capsule_head
+from keras_capsules.models.position_head import MapNormalization
 from keras_capsules.models.zoo import resolve
 from keras_capsules.training.config import auto
 from keras_capsules.training.config.recipe_files import read_settings
@@ -90,16 +91,21 @@ def test_the_plain_command_runs_the_body_once_and_gives_an_ordinary_model(cached
     monkeypatch.setattr(features.scoring, "scores_of", spy)
     run = tmp_path / "run"
     status, out, progress = cli("train", "--data", tmp_path / "photos", "--out", run)
-    assert status == 0 and "Validation accuracy: 1.0" in out and "a capsule head on facebook/dinov2-small" in progress
+    assert status == 0 and "Cross-validated accuracy: 1.0" in out and "head on facebook/dinov2-small" in progress
     stored = tomllib.loads((run / "recipe.toml").read_text())
-    assert (stored["model"], stored["backbone_revision"], stored["epochs"]) == ("capsule_head", REVISION, [40, 0])
-    assert cli("train", "--model", "auto", "--out", run, "--epochs", 41)[0] == 0
-    assert batches.count("backbone") == 5 + 1
+    assert (stored["model"], stored["backbone_revision"], stored["epochs"]) == ("capsule_head", REVISION, [0, 0])
+    assert "--quality best" in progress and "labels look wrong" in progress and (run / "label_issues.csv").exists()
+    assert "cross-validat" in cli("evaluate", run, "--data", tmp_path / "photos")[1].lower()
+    assert cli("inspect", run, "--data", tmp_path / "photos", "--out", tmp_path / "report")[0] == 0
+    assert "cross-validat" in next((tmp_path / "report").glob("*.html")).read_text("utf-8").lower()
+    computed = batches.count("backbone")
+    assert cli("train", "--model", "auto", "--out", run)[0] == 0
+    assert batches.count("backbone") - computed <= 2  # only to tell how long fine-tuning would take
 
     shutil.rmtree(offline)
     model, new = keras.saving.load_model(run / "model.keras"), photos(20, seed=1)
     assert np.mean([row["label"] == "ab"[label] for row, label in zip(kc.predict(model, new[0]), new[1])]) > 0.85
-    assert model.calibration["count"] == 40 and "cross-validation" in progress
+    assert model.calibration["count"] == 40
     assert np.mean([row["known"] for row in kc.predict(model, new[0])]) > 0.7
 
     more = class_folders(tmp_path / "more", "xyz", 4, shape=(20, 20, 3))
@@ -150,10 +156,12 @@ def test_the_upper_blocks_train_from_cached_tokens(tmp_path):
         kc.training.train(train_blocks=4, **settings)
 
 
-def test_much_data_trains_the_upper_blocks_unless_the_user_freezes_them(cached, monkeypatch):
-    monkeypatch.setattr(auto, "MANY", 8)
-    asked = ({}, {"freeze": True}, {"train_blocks": 0}, {"shots": 2})
-    assert [chosen(photos(8), **given).get("train_blocks") for given in asked] == [auto.BLOCKS, None, None, None]
+@pytest.mark.parametrize(
+    ("given", "is_solved"),
+    [({}, True), ({"quality": "best"}, True), ({"routing": "dynamic"}, False), ({"flip": "both"}, False)],
+)
+def test_the_head_is_solved_unless_a_setting_needs_gradients(given, is_solved, cached):
+    assert (chosen(photos(8), **given).get("epochs") == 0) == is_solved
 
 
 def test_the_head_weighs_the_part_that_tells_the_classes_apart_and_knows_what_is_far():
@@ -169,28 +177,27 @@ def test_the_head_weighs_the_part_that_tells_the_classes_apart_and_knows_what_is
     assert numpy(norm.distance(keras.ops.array(shuffled))).min() > numpy(norm.distance(keras.ops.array(maps))).max()
 
 
-def test_the_cache_computes_only_what_it_lacks_and_survives_a_cut(tmp_path, monkeypatch):
+def test_the_cache_computes_only_what_it_lacks_and_survives_a_cut_and_a_damaged_record(tmp_path, monkeypatch):
     inputs = keras.Input((2, 2, 3))
     body, (x, y), seen = Backbone(keras.Model(inputs, keras.layers.Rescaling(2)(inputs))), photos(20, (2, 2)), []
     monkeypatch.setattr(features.scoring, "scores_of", lambda _, batches: (seen.extend(batches), 2 * batches[0])[1])
     features.cached_features(body, kc.data.Split(x[:13], y[:13]), tmp_path)
-    [path] = (tmp_path / features.FOLDER).glob("*.features")
-    path.write_bytes(path.read_bytes()[:-5])
+    [path] = (tmp_path / features.FOLDER).glob("*.records")
+    content = path.read_bytes()
+    path.write_bytes(content[:20] + b"oops" + content[24:-5])
     np.testing.assert_array_equal(
         features.cached_features(body, kc.data.Split(x[::-1], y), tmp_path).inputs(), 2.0 * x[::-1]
     )
-    assert len(seen) == 2 + 1
+    assert len(seen) == 2 + 2
 
 
 @needs_tensorflow
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 def test_it_exports(format, tmp_path):
     """An export is compared with its model before it appears."""
-    body = named_backbone(str(SMALL_BACKBONE), (16, 16, 3), (0, 255), resize_to=(40, 36), largest_grid=4)
+    body = named_backbone(str(SMALL_BACKBONE), (16, 16, 3), (0, 255), resize_to=(40, 36), as_statistics=True)
     model, (x, y) = capsule_head(body, 3), photos(20, (16, 16))
-    features.adapt(model, kc.data.Split(x, y))
-    kernel = model.get_layer("class_capsules").kernels[0]
-    kernel.assign(np.random.default_rng(0).normal(size=kernel.shape))
+    features.adapt(model, kc.data.Split(x, y), layered({}))
     model.calibration = calibration.on_split(model, kc.data.Split(x, y))
     assert "distance" in model.calibration["ood_statistics"]
     assert kc.serving.export(model, tmp_path, format).exists()

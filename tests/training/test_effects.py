@@ -60,7 +60,7 @@ def test_a_setting_changes_the_model_or_is_named(model, recwarn):
 def test_an_augmentation_changes_images_or_is_named(name):
     plain, plan = (
         Settings(batch_size=30, shift=0),
-        Settings(batch_size=30, shift=0, epochs=1).updated(**{name: AUGMENTATION[name]}),
+        Settings(batch_size=30, shift=0, epochs=(1, 0)).updated(**{name: AUGMENTATION[name]}),
     )
     before, after = (feed.Batches(kc.data.Split(X, Y), recipe, 0, range(1), (0, 1))[0][0] for recipe in (plain, plan))
     assert (before != after).any(axis=(1, 2, 3)).mean() > 0.5

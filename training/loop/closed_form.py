@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from keras_capsules.data import Split
 from keras_capsules.inference.scoring import presence
@@ -114,7 +115,8 @@ def solve(split: Split, num_classes: int, weights: np.ndarray | None = None) -> 
     sample = (split.inputs(rows) - mean) * scale
     sample -= sample.mean(axis=0)
     kernels = np.stack([group @ group.T for group in np.ascontiguousarray(sample.swapaxes(0, 1))])
-    shares, noise = evidence_weights(kernels, y[rows])
+    with threadpool_limits(1):  # NumPy's and SciPy's threads would wait for each other in each of its small steps
+        shares, noise = evidence_weights(kernels, y[rows])
     if len(split) > MOST_IN_DUAL:  # a wide backbone keeps the groups that count most
         order = np.argsort(-shares)
         shares[order[1:][np.cumsum(np.count_nonzero(scale, axis=1)[order])[1:] > MOST_IN_PRIMAL]] = 0
