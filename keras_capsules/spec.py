@@ -178,7 +178,7 @@ class ModelSpec:
         calibration: What `keras_capsules.calibrate` found, or None.
         seen: What it recognizes the inputs of its run by, and those of the models that it learned from.
         equivariant: Whether its maps turn with the image, as a `RotCapsNet`'s do. Its images are never stretched.
-        input_kind: `"image"`, `"signal"`, `"volume"` or `"vector"`, as the input's axes are; or a kind with such axes.
+        input_kind: `"image"`, `"signal"`, `"volume"` or `"vector"`, as the input's axes are; or `"audio"`.
     """
 
     input_shape: tuple[Any, ...]

@@ -1,5 +1,6 @@
 """The parts of a model that capsules add, and what they computed in one forward pass."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
 from keras_capsules.layers import CapsuleLayer, ConvRouting, DenseCaps, PixelScaling, Standardization
 from keras_capsules.layers.kernel_bank import BankCapsules
+from keras_capsules.layers.log_mel import LogMel, Spectrogram
 from keras_capsules.layers.recording import Call, recorded_calls
 from keras_capsules.layers.scores import Scores
 from keras_capsules.layers.turning import RotScores
@@ -45,9 +47,13 @@ def standardization_of(model: keras.Model) -> Standardization | None:
     return next(iter(layers_of(model, Standardization)), None)
 
 
+def spectrogram_of(model: keras.Model) -> Spectrogram | None:
+    return next(iter(layers_of(model, Spectrogram)), None)
+
+
 def masks_missing_values(model: keras.Model) -> bool:
     """Whether it takes signals in which NaN stands for padding or a gap."""
-    return len(model.input_shape) == 3 and any(isinstance(layer, Standardization) for layer in walk(model))
+    return len(model.input_shape) == 3 and any(isinstance(layer, (Standardization, LogMel)) for layer in walk(model))
 
 
 def has_angles(model: keras.Model) -> bool:
@@ -61,7 +67,10 @@ def calls_of(model: keras.Model, x: Any) -> list[Call]:
 
 
 def batches(x: Any) -> list[np.ndarray]:
-    return [np.asarray(x[start : start + BATCH_SIZE], "float32") for start in range(0, len(x), BATCH_SIZE)]
+    """Long recordings come in smaller ones, since every layer's output is held."""
+    shape = np.shape(x[:1])[1:]
+    size = int(np.clip(2**19 // math.prod(shape), 1, BATCH_SIZE)) if len(shape) < 3 else BATCH_SIZE
+    return [np.asarray(x[start : start + size], "float32") for start in range(0, len(x), size)]
 
 
 def observe(model: keras.Model, x: Any, read: Callable[[list[Call]], Any]) -> Any:
@@ -106,6 +115,7 @@ def target_and_reconstruction(
     flat = (-1, int(np.prod(drawn.shape[1:])))
     drawn = ops.reshape(drawn, flat)
     if scaling:
+        target = spectrogram(target) if (spectrogram := spectrogram_of(model)) else target
         return ops.reshape(scaling(target if len(target.shape) == 4 else target[..., None]), flat), drawn
     if standardization:
         missing = ops.reshape(ops.isnan(target), flat)

@@ -1,5 +1,6 @@
 """Where a model looked. A capsule is a sum of votes, so each position's share in it is exact and needs no gradient."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from keras import ops
 from keras_capsules.layers import CapsSum, DenseCaps, FeatureScores
 from keras_capsules.layers.base import NoCouplings
 from keras_capsules.layers.kernel_bank import BankCapsules, KernelBank
+from keras_capsules.layers.log_mel import HOP
 from keras_capsules.layers.recording import Call
 from keras_capsules.models import anatomy
 from keras_capsules.models.backbones.statistics import BlockStatistics
@@ -45,6 +47,13 @@ def _spread(shares: np.ndarray, centres: Sequence[np.ndarray], size: Grid) -> np
         weights = np.maximum(1 - np.abs(np.arange(side) + 0.5 - places[:, None]) / reach, 1e-9)
         shares = np.moveaxis(np.moveaxis(shares, axis, -1) @ (weights / weights.sum(axis=1, keepdims=True)), -1, axis)
     return shares
+
+
+def _over_samples(shares: np.ndarray, samples: int) -> np.ndarray:
+    """The shares `(batch, positions)` of a sound, each divided among the whole frames that it covers."""
+    each = HOP * math.ceil(samples / HOP / shares.shape[1])
+    places = np.arange(samples) // each
+    return shares[:, places] / np.bincount(places)[places]
 
 
 def _grids(call: Call, calls: list[Call], rank: int) -> list[tuple[Grid, int]]:
@@ -104,9 +113,12 @@ def _through_statistics(calls: list[Call], readouts: np.ndarray, size: Grid) -> 
     total, rows = np.zeros((len(readouts), *size)), len(usual) // len(blocks)
     for index, call in enumerate(blocks[name] for name in sorted(blocks)):
         part = slice(index * rows, (index + 1) * rows)
-        shares = call.layer.shares(_array(call.inputs), readouts[:, part], usual[part])
+        shares = call.layer.shares(keras.tree.map_structure(_array, call.inputs), readouts[:, part], usual[part])
         if shares.ndim != total.ndim:
             raise NoPositions("Its backbone gives no map.")
+        if len(size) == 1:
+            total += _over_samples(shares, size[0])
+            continue
         total += _spread(shares, [(np.arange(n) + 0.5) * side / n for n, side in zip(shares.shape[1:], size)], size)
     return total
 
@@ -123,11 +135,14 @@ def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> n
     elif any(isinstance(call.layer, BlockStatistics) for call in calls):
         maps = _through_statistics(calls, _readouts(routed[0], scores, labels), size)
     else:
-        grids, shares = _grids(routed[0], calls, len(size)), _vote_shares(head, routed[0], scores, labels)
+        spectrogram = anatomy.spectrogram_of(model)
+        sides = tuple(spectrogram.output.shape[1:3]) if spectrogram else size
+        grids, shares = _grids(routed[0], calls, len(sides)), _vote_shares(head, routed[0], scores, labels)
         maps = sum(
-            _spread(level.reshape(len(x), *grid, -1).sum(axis=-1), _centres(model, size, grid), size)
+            _spread(level.reshape(len(x), *grid, -1).sum(axis=-1), _centres(model, sides, grid), sides)
             for level, (grid, _) in zip(np.split(shares, np.cumsum([n for _, n in grids])[:-1], axis=1), grids)
         )
+        maps = _over_samples(maps.sum(axis=1), size[0]) if spectrogram else maps
     present = ~np.isnan(x).all(axis=-1).reshape(len(x), -1)  # padding has no share
     flat = np.reshape(maps, (len(x), -1)) * present
     unplaced = scores[np.arange(len(x)), labels] - flat.sum(axis=1)  # the bias's share
@@ -137,9 +152,9 @@ def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> n
 
 def explain(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     """`CapsuleModel.explain`, for labels that are indices."""
-    starts = range(0, len(x), anatomy.BATCH_SIZE)
-    answer_batches = (None if labels is None else labels[start : start + anatomy.BATCH_SIZE] for start in starts)
+    batches = anatomy.batches(x)
+    answer_batches = [None] * len(batches) if labels is None else np.split(labels, np.cumsum(list(map(len, batches))))
     try:
-        return np.concatenate([_of_batch(model, *batch) for batch in zip(anatomy.batches(x), answer_batches)])
+        return np.concatenate([_of_batch(model, *batch) for batch in zip(batches, answer_batches)])
     except (NoPositions, NoCouplings) as error:
         raise NoPositions(f"The model {model.name!r} cannot be explained. {error}") from None

@@ -6,11 +6,13 @@ from typing import Any
 import keras
 
 from keras_capsules import models
+from keras_capsules._utils.types import Shape
 from keras_capsules.data import Data
 from keras_capsules.data.dataset import spread
+from keras_capsules.models.architectures.on_spectrogram import on_spectrogram
 from keras_capsules.models.architectures.rocket_capsnet import EXAMPLES
 from keras_capsules.models.architectures.table import HEAD, ROCKET, ROWS
-from keras_capsules.models.backbones.loading import named_backbone
+from keras_capsules.models.backbones.loading import audio_backbone, named_backbone
 from keras_capsules.models.head import capsule_head
 from keras_capsules.models.position_head import position_head
 from keras_capsules.routing import Algorithm, table
@@ -26,6 +28,15 @@ def _architecture(plan: Plan, data: Data, multi_label: bool) -> keras.Model:
     options: dict[str, Any] = {key: value for key in row.settings if (value := vars(plan)[key]) is not None}
     if isinstance(plan.routing, Algorithm) and "routing" in options:  # the user's object stays as it is
         options["routing"] = table.copy(plan.routing)
+    is_audio = data.input_kind == "audio"
+    if plan.backbone and is_audio:
+        if not plan.reads_statistics or options.pop("resize_to", None):
+            raise ValueError(
+                f"On sounds, a backbone is frozen under the model {HEAD}, and takes no --resize-to. --quality best "
+                "fine-tunes it."
+            )
+        backbone = audio_backbone(plan.backbone, data.input_shape[0], plan.backbone_revision)
+        return capsule_head(backbone, data.num_classes, value_range=data.value_range, **options)
     if plan.backbone:
         network: dict[str, Any] = {"revision": plan.backbone_revision, "trainable": not plan.freeze}
         network["train_blocks"] = plan.train_blocks
@@ -42,7 +53,16 @@ def _architecture(plan: Plan, data: Data, multi_label: bool) -> keras.Model:
     if plan.model == ROCKET:
         assert data.train is not None
         options["examples"] = data.train.inputs(spread(data.train, EXAMPLES))
-    model = getattr(models, row.builder)(data.input_shape, data.num_classes, value_range=data.value_range, **options)
+
+    def network(shape: Shape, value_range: tuple[float, float]) -> Any:
+        return getattr(models, row.builder)(shape, data.num_classes, value_range=value_range, **options)
+
+    takes_spectrogram = is_audio and plan.model != ROCKET
+    model = (
+        on_spectrogram(network, data.input_shape[0])
+        if takes_spectrogram
+        else network(data.input_shape, data.value_range)
+    )
     model.spec = model.spec.replace(architecture=plan.model)
     return model
 

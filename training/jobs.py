@@ -12,6 +12,7 @@ from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, loading, overview
 from keras_capsules.data.loading import OpenSource
 from keras_capsules.inference.scoring import presence
+from keras_capsules.layers.log_mel import RATE
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.spec import spec_of
 from keras_capsules.training import ensembles
@@ -71,11 +72,13 @@ def data_for(settings: Mapping[str, Any]) -> Data:
         assert source is not None
         chosen = layered(auto.choose(given, settings.keys(), source.overview, None).settings, settings)
         start = SourceModels.load(chosen).model
-        return loading.load_for("training", source, start, **reading_options(chosen, start is None))
+        return loading.load_for("training", source, start, **reading_options(chosen, start is None, source))
 
 
 def _budget(plan: Plan, data: Data) -> str:
     size = "x".join(map(str, plan.resize_to or data.input_shape[:-1]))
+    if data.kind.layout == "signal":
+        size = f"{data.input_shape[0] / RATE:.3g} seconds" if data.input_kind == "audio" else f"{size} steps"
     if plan.is_solved:
         return f"{size}, solved in closed form"
     return f"{size}, {sum(plan.epochs)} epochs, augmentation: {', '.join(plan.augmentations) or 'none'}"

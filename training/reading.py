@@ -22,8 +22,10 @@ from keras_capsules.training.loop.feed import TrainingData
 TEST_FRACTION = 0.2  # for a comparison or a protocol, if the data has no test split
 
 
-def reading_options(recipe: Settings, is_new_model: bool) -> dict[str, Any]:
+def reading_options(recipe: Settings, is_new_model: bool, found: loading.OpenSource | None = None) -> dict[str, Any]:
     options = {key: value for key, value in recipe.part("data").items() if key not in ("data", *SPLITTING)}
+    if found and found.request.layout == "signal":
+        return options
     if recipe.backbone and recipe.image_size is None:
         options["image_size"] = SIZE_FOR_ANY
     if recipe.prepare == "stretch" and is_new_model and recipe.model in ROWS:
@@ -52,7 +54,7 @@ def load(
 ) -> tuple[Data, dict[str, Any]]:
     """The source as it is, and the values that reading chose for settings that were left open."""
     protocol = protocols.Protocol(recipe.protocol, recipe.shots, start)
-    options = reading_options(recipe, start is None)
+    options = reading_options(recipe, start is None, found)
     source = (
         recipe.data if isinstance(recipe.data, Data) else protocol.load("training", found or recipe.data, **options)
     )

@@ -80,7 +80,7 @@ def inferred(parts: Sequence[Part], request: Request) -> Preprocessor:
     """The input for a new model. The first part is the one that it learns from."""
     first = parts[0].inputs
     kind = request.kind or KINDS[layout_of(first.shape[1:]) if isinstance(first, np.ndarray) else "image"]
-    if not kind.has_pixels:
+    if not kind.has_pixels:  # vectors; signals are in `recordings.py`
         return Preprocessor(*kind.model_input([np.asarray(part.inputs) for part in parts]), kind.name)
     return dataclasses.replace(_for_pixels(parts, request), input_kind=request.kind.name if request.kind else "")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import fnmatch
 import os
 import re
@@ -20,6 +21,38 @@ _OF_A_RUN = re.compile(
     r"(history|splits|runs|results|predictions|per_class)\.csv"
 )
 _is_excluded = contextvars.ContextVar[Callable[[str], object]]("is_excluded", default=lambda path: False)
+
+
+@dataclasses.dataclass(frozen=True)
+class InputFiles:
+    """The files that each hold one input: by their `suffixes`, but for those with the names of `others`."""
+
+    noun: str
+    suffixes: tuple[str, ...]
+    others: frozenset[str] = frozenset()
+
+    def matches(self, path: str) -> bool:
+        if not path.lower().endswith(self.suffixes):
+            return False
+        return not is_clutter(name := os.path.basename(path)) and name not in self.others
+
+
+IMAGES = InputFiles("image", SUFFIXES)
+_input_files = contextvars.ContextVar("input_files", default=IMAGES)
+
+
+@contextlib.contextmanager
+def with_inputs(files: InputFiles) -> Iterator[None]:
+    """Inside, these files are the inputs in the place of images."""
+    token = _input_files.set(files)
+    try:
+        yield
+    finally:
+        _input_files.reset(token)
+
+
+def input_noun() -> str:
+    return _input_files.get().noun
 
 
 def matcher(root: PathLike, patterns: Iterable[str]) -> Callable[[str], object]:
@@ -57,18 +90,18 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not is_clutter(os.path.basename(name))
+def is_input(name: str) -> bool:
+    return _input_files.get().matches(name)
 
 
-def is_image_file(path: str) -> bool:
-    """`is_image` for a file that is there, which may be a DICOM file without a suffix."""
-    return is_image(path) or dicom.is_dicom(path)
+def is_input_file(path: str) -> bool:
+    """`is_input` for a file that is there, which may be a DICOM file without a suffix."""
+    return is_input(path) or _input_files.get() is IMAGES and dicom.is_dicom(path)
 
 
-def images_among(folder: PathLike, names: Iterable[str]) -> list[str]:
-    """The paths of those of a folder's files that are images."""
-    return [path for name in names if is_image_file(path := os.path.join(folder, name))]
+def inputs_among(folder: PathLike, names: Iterable[str]) -> list[str]:
+    """The paths of those of a folder's files that are inputs."""
+    return [path for name in names if is_input_file(path := os.path.join(folder, name))]
 
 
 def stem(path: str) -> str:
@@ -89,7 +122,7 @@ def contents(folder: PathLike) -> tuple[list[str], list[str]]:
         listed = sorted((entry.name, entry.is_dir()) for entry in wanted)
     if _is_output(os.fspath(folder)):
         listed = [entry for entry in listed if not _OF_A_RUN.fullmatch(entry[0])]
-    elif all(name in _OUR_IMAGES for name, _ in listed if is_image(name)):
+    elif all(name in _OUR_IMAGES for name, _ in listed if IMAGES.matches(name)):
         listed = [entry for entry in listed if entry[0] not in _OUR_IMAGES]
     folders = [name for name, is_folder in listed if is_folder and not _is_output(os.path.join(folder, name))]
     return folders, [name for name, is_folder in listed if not is_folder]
@@ -107,6 +140,10 @@ def find_files(folder: PathLike) -> Iterator[str]:
         waiting += (path for path in below if os.path.realpath(path) not in seen and os.access(path, os.R_OK))
 
 
+def find_inputs(folder: PathLike) -> Iterator[str]:
+    """The files of inputs in and below `folder`, in a fixed order."""
+    return filter(is_input_file, find_files(folder))
+
+
 def find_images(folder: PathLike) -> Iterator[str]:
-    """The image files in and below `folder`, in a fixed order."""
-    return filter(is_image_file, find_files(folder))
+    return filter(lambda path: IMAGES.matches(path) or dicom.is_dicom(path), find_files(folder))

@@ -1,7 +1,9 @@
 """From the name of a source to splits that a model can take."""
 
+import collections
 import contextlib
 import dataclasses
+import functools
 import inspect
 import os
 import re
@@ -17,11 +19,11 @@ import numpy as np
 from keras_capsules._utils import checks
 from keras_capsules._utils.log import note, some
 from keras_capsules._utils.tables import printable
-from keras_capsules.data import inputs, overview, path_groups
+from keras_capsules.data import inputs, overview, path_groups, recordings
 from keras_capsules.data.classes import number_classes
-from keras_capsules.data.dataset import Data, Origin, Split, check_pixels
-from keras_capsules.data.formats import archive, catalog, scan_sets, table
-from keras_capsules.data.formats.arrays import array_files, arrays
+from keras_capsules.data.dataset import Data, Origin, Split, check_pixels, spread
+from keras_capsules.data.formats import archive, catalog, in_memory, scan_sets, table
+from keras_capsules.data.formats.arrays import array_files
 from keras_capsules.data.formats.raw_data import RawData
 from keras_capsules.data.formats.readings import LeftOut, Request
 from keras_capsules.data.renaming import Renaming
@@ -32,6 +34,7 @@ from keras_capsules.spec import SCALES, ModelSpec, Preprocessing, layout_of, spe
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample.npz")
 Purpose = Literal["reading", "training", "scoring", "unknown"]
+Decoded = tuple[Preprocessor, dict[str, Split], collections.Counter[tuple[int, ...]]]  # the last counts the shapes
 GROUPING = ("group_column", "group_pattern")
 _NEW_CLASSES = ("training", "unknown")  # the purposes for which the classes need not be the model's
 
@@ -60,9 +63,7 @@ def _unpacked(source: Any, request: Request) -> Iterator[tuple[Any, Callable[[st
 
 def _find(source: Any, request: Request) -> RawData:
     if isinstance(source, (tuple, list)):
-        if len(source) != 2:
-            raise ValueError(f"Arrays are given as (inputs, labels), but there are {len(source)} items.")
-        return arrays.read(source[0], source[1], request)
+        return in_memory.read(source, request)
     if not str(source):
         raise ValueError("The data source is empty. Give a folder, a file or a TensorFlow Datasets name.")
     path = Path(source).expanduser()
@@ -82,8 +83,6 @@ def _check_size(raw: RawData, model: Any, request: Request, strict: bool) -> Non
     preprocessor, value_range = Preprocessor.for_model(model), spec_of(model).value_range
     shape = preprocessor.shape
     arrays_given = [part.inputs for part in raw.parts.values() if isinstance(part.inputs, np.ndarray)]
-    if value_range and arrays_given:
-        preprocessor.kind.warn_of_units(arrays_given[0], value_range)
     if not preprocessor.kind.has_pixels:
         return
     if (asked := inputs.asked_size(request, len(preprocessor.size))) not in (None, preprocessor.size):
@@ -132,13 +131,13 @@ def load(
     label_pattern: str | None = None,
     window: int | None = None,
 ) -> Data:
-    """Reads labelled images, signals or volumes. Image files are decoded once, into a temporary file.
+    """Reads labelled images, sounds, signals or volumes. Files are decoded once, into a temporary file.
 
     Args:
-        source: A folder of class folders, CSV, `.xlsx`, UCR, `.ts`, Parquet, `.npz`, `.npy`, `.mat`, HDF5 or IDX
-            files or their folder, a `.zip` or `.tar` of any of these, a TensorFlow Datasets name, `"sample"` for the
-            Fashion-MNIST sample in the package,
-            or arrays `(x, y)`, where `x` may be a list of recordings of any lengths.
+        source: Class folders of images, sounds or recordings; CSV, `.xlsx`, UCR, `.ts`, Parquet, `.npz`, `.npy`,
+            `.mat`, HDF5 or IDX files or their folder; a `.zip` or `.tar` of any of these; a TensorFlow Datasets name;
+            `"sample"` for the Fashion-MNIST sample in the package; or arrays `(x, y)` or `(x, y, groups)`, where `x`
+            may be a list of paths, or of recordings of any lengths.
         model: Prepare the inputs for this model and number the classes as it does. Without one, size and
             channels are inferred, and larger images are scaled down to the pixels of 64x64, volumes to 64x64x64.
         image_size: A size, `(height, width)` or `(depth, height, width)` in place of the inferred one. With a model,
@@ -208,6 +207,7 @@ class OpenSource:
     num_classes: int
     shown: Callable[[str], str]  # gives a file's name as the user knows it
     in_memory: bool
+    model_input: Preprocessor | None  # of the model that it was opened for
     stored_scales: Preprocessing | None = None  # of a run that goes on
 
     @property
@@ -217,9 +217,50 @@ class OpenSource:
     def _name(self, file: str) -> str:
         return self.shown(self.raw.aliases.get(file, file))
 
+    @functools.cached_property
+    def _recordings(self) -> recordings.Reader:
+        return recordings.Reader({split: self.raw.parts[split] for split in self._splits}, self.request, self._name)
+
     def overview(self) -> overview.Overview:
         parts = [self.raw.parts[split] for split in self._splits]
+        if self.request.layout == "signal" and self.model_input is None:
+            return overview.summarize(
+                parts, self._recordings.first_labels(self.labels), self.request, self._recordings.inferred()
+            )
+        if self.model_input and self.request.layout == "signal":
+            return overview.summarize(parts, self.labels[self._splits[0]], self.request, self.model_input)
         return overview.summarize(parts, self.labels[self._splits[0]], self.request)
+
+    def _prepared(self, preprocessor: Preprocessor, prepare: str | None, is_new: bool) -> Preprocessor:
+        if prepare and not is_new:
+            self.request.warnings.append("--prepare has no effect: a trained model prepares images in its own way.")
+        return preprocessor.preparing(prepare) if prepare and is_new else preprocessor
+
+    def _from_recordings(self, model: keras.Model | ModelSpec | None, prepare: str | None) -> Decoded:
+        given = None if model is None else Preprocessor.for_model(model)
+        self._prepared(given or self._recordings.inferred(), prepare, model is None or self.purpose in _NEW_CLASSES)
+        preprocessor, splits, shapes = self._recordings.read(self.labels, given)
+        if value_range := spec_of(model).value_range if model else preprocessor.kind.name == "audio" and (-1, 1):
+            first = next(iter(splits.values()))
+            preprocessor.kind.warn_of_units(first.inputs(spread(first, 16)), value_range)
+        return preprocessor, splits, shapes
+
+    def _from_images(self, model: keras.Model | ModelSpec | None, prepare: str | None) -> Decoded:
+        raw, request, parts = self.raw, self.request, [self.raw.parts[split] for split in self._splits]
+        if model is None:
+            preprocessor = inputs.inferred(parts, request)
+        else:
+            preprocessor = Preprocessor.for_model(model)
+            _check_size(raw, model, request, self.purpose in ("scoring", "unknown") and self.in_memory)
+        is_new = model is None or self.purpose in _NEW_CLASSES
+        preprocessor = self._prepared(preprocessor, prepare, is_new)
+        if self.stored_scales:
+            preprocessor = preprocessor.with_steps(**{name: vars(self.stored_scales)[name] for name in SCALES})
+        reader = inputs.Reader(parts, preprocessor, request, is_new)
+        splits = {name: reader.read(x, self.labels[name], self._name, raw.identities) for name, x in raw.parts.items()}
+        for split in splits.values():
+            split.has_known_groups = request.has_known_groups
+        return reader.preprocessor, splits, reader.shapes
 
     def decoded(self, model: keras.Model | ModelSpec | None) -> Data:
         """For a model, or else in a size that suits the images."""
@@ -229,31 +270,18 @@ class OpenSource:
         names = ("test",) if has_own_test else ("test", "validation")
         if only_scored and (scored := next((name for name in names if name in raw.parts), None)):
             raw.parts = {scored: raw.parts[scored]}
-        if model is None:
-            preprocessor = inputs.inferred([raw.parts[split] for split in self._splits], request)
-        else:
-            preprocessor = Preprocessor.for_model(model)
-            _check_size(raw, model, request, only_scored and self.in_memory)
-        is_new = model is None or self.purpose in _NEW_CLASSES
-        if (prepare := request.get("prepare")) and is_new:
-            preprocessor = preprocessor.preparing(prepare)
-        elif prepare:
-            request.warnings.append("--prepare has no effect: a trained model prepares images in its own way.")
-        if self.stored_scales:
-            preprocessor = preprocessor.with_steps(**{name: vars(self.stored_scales)[name] for name in SCALES})
-        reader = inputs.Reader([raw.parts[split] for split in self._splits], preprocessor, request, is_new)
-        splits = {name: reader.read(x, self.labels[name], self._name, raw.identities) for name, x in raw.parts.items()}
-        for split in splits.values():
-            split.has_known_groups = request.has_known_groups
+        prepare = request.get("prepare")
+        read = self._from_recordings if request.layout == "signal" else self._from_images
+        preprocessor, splits, shapes = read(model, prepare)
         grouping = {name: request.settings[name] for name in GROUPING if name in request.settings}
         with_relatives = "group_pattern" in grouping or grouping.get("group_column", "").lower() != "none"
         # Otherwise they are looked for when they are needed. But an archive's files are gone by then.
         if self.purpose in ("training", "scoring") or request.confined_to or not with_relatives:
             splits = grouped(splits, with_relatives)
-        steps = reader.preprocessor.preprocessing.to_dict()
+        steps = preprocessor.preprocessing.to_dict()
         is_refined = bool(steps) and all(split.is_decoded for split in splits.values())
         left_out = _report(raw, request, self.shown)
-        origin = Origin(raw.reading, dict(reader.shapes.most_common()), left_out, is_refined, grouping)
+        origin = Origin(raw.reading, dict(shapes.most_common()), left_out, is_refined, grouping)
         origin.inventory, origin.files = raw.inventory, {alias: self.shown(x) for x, alias in raw.aliases.items()}
         steps = {key: value for key, value in steps.items() if key in SCALES or prepare or model is None}
         train, validation, test = map(splits.get, ("train", "validation", "test"))
@@ -306,16 +334,19 @@ def opened(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> 
     class_names = options.pop("class_names", None)
     settings = _settings(options)
     request = Request(settings, needs_groups=purpose == "training" and "group_pattern" not in settings)
-    if model is not None:
-        request.layout, request.channels = layout_of(spec_of(model).input_shape), spec_of(model).input_shape[-1]
-    for kind in (kind for kind in KINDS.values() if kind.name != kind.layout and request.picks(kind.plural)):
-        request.kind, request.layout = kind, kind.layout
+    model_input = None if model is None else Preprocessor.for_model(model)
+    if model_input:
+        request.layout, request.channels = layout_of(model_input.shape), model_input.shape[-1]
+        request.kind, request.channel_names = model_input.kind, model_input.preprocessing.channels
+    for kind in (kind for kind in KINDS.values() if kind.name != kind.layout):
+        if request.picks(kind.plural) or request.picks(kind.name):
+            request.kind, request.layout = kind, kind.layout
     with _unpacked(source, request) as (place, shown):
         raw, request = _find_for_model(place, request, model, purpose)
         classes = number_classes(raw, class_names, None if purpose in _NEW_CLASSES else model, request)
         if unknown := [name for name in request.asked if name not in request.picked]:
             raise ValueError(f"There is no reading {unknown[0]!r} here. Without it, the data is read as {raw.reading}.")
-        yield OpenSource(purpose, raw, request, *classes, shown, isinstance(source, (tuple, list)))
+        yield OpenSource(purpose, raw, request, *classes, shown, isinstance(source, (tuple, list)), model_input)
 
 
 def load_for(purpose: Purpose, source: Any, model: Any = None, **options: Any) -> Data:

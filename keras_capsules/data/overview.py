@@ -61,8 +61,10 @@ def _may_be_no_images(part: Part) -> bool:
     return False
 
 
-def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
+def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request, known: Preprocessor | None) -> Overview:
     part, counts = parts[0], labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+    if known:
+        return Overview(counts, input_shape=known.shape, kind=known.kind)
     if _may_be_no_images(part) and not (preprocessor := inputs.inferred(parts, request.trial())).takes_images:
         return Overview(counts, input_shape=preprocessor.shape, kind=preprocessor.kind)
     sizes, views, digests = [], [], []
@@ -79,6 +81,8 @@ def _of_first(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Ov
     return Overview(counts, (height, width), np.ptp(stack, axis=3).mean() > 4, _shows_strokes(stack), np.array(digests))
 
 
-def summarize(parts: Sequence[Part], labels: np.ndarray, request: Request) -> Overview:
-    """`labels` are those of the first part, the training split, as indices or multi-hot rows."""
-    return dataclasses.replace(_of_first(parts, labels, request), has_test=len(parts) > 1)
+def summarize(
+    parts: Sequence[Part], labels: np.ndarray, request: Request, known: Preprocessor | None = None
+) -> Overview:
+    """`labels` are those of the first part, the training split. A new model's input is `known` for recordings."""
+    return dataclasses.replace(_of_first(parts, labels, request, known), has_test=len(parts) > 1)

@@ -33,7 +33,7 @@ def _fill(parts: Sequence[Part], groups: Sequence[str], source: str) -> str:
 def assign(parts: Sequence[Part], pattern: str, root: str) -> str:
     """Sets each part's groups to what `pattern` finds in its paths below `root`, and returns that in words."""
     if not all(part.files for part in parts):
-        raise ValueError("--group-pattern needs image files. For a table or arrays, use --group-column.")
+        raise ValueError("--group-pattern needs a file for each input. For a table or arrays, use --group-column.")
     paths = [_relative(file, root) for part in parts for file in part.files]
     groups = found_in(paths, pattern, "--group-pattern")
     return _fill(parts, groups, repr(pattern))

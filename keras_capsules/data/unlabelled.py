@@ -14,10 +14,13 @@ from keras_capsules.data.formats import scan_sets
 from keras_capsules.data.formats.arrays import array_files, arrays
 from keras_capsules.data.formats.raw_data import Format, Stream
 from keras_capsules.data.formats.readings import Request
+from keras_capsules.data.formats.recordings import for_model
 from keras_capsules.data.formats.table import format_of
 from keras_capsules.data.formats.tables import value_table
-from keras_capsules.data.listing import find_files, is_image_file
+from keras_capsules.data.listing import find_files, is_input_file
+from keras_capsules.preprocessing import windowing
 from keras_capsules.preprocessing.decoding import UnreadableImage
+from keras_capsules.preprocessing.kinds.signal import lengths, padded
 from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.preprocessing.scans import Scan
@@ -34,35 +37,48 @@ class Input(NamedTuple):
     source: Any = None
     values: np.ndarray | None = None
     row: int | None = None  # in a file of several inputs
+    span: windowing.Span | None = None  # the steps of a recording that is longer than the model's input
 
 
 def _files_in(folder: str, spec: ModelSpec) -> list[str]:
     """The UCR archive has each split in several formats, and a description as text."""
     files = list(find_files(folder))
-    if KINDS[spec.input_kind].has_pixels and (images := list(filter(is_image_file, files))):
+    if KINDS[spec.input_kind].has_pixels and (images := list(filter(is_input_file, files))):
         return images
+    if _request(spec).layout == "signal" and (recordings := for_model.among(files, spec)):
+        return recordings
     paths = [path for path in map(Path, files) if format_of(path) and path.suffix.lower() != ".jsonl"]
     paths = [path for path in paths if not array_files.holds_labels(path) and _request(spec).layout == "signal"]
     paths = [path for path in paths if path.suffix != ".txt" or value_table.UCR_NAME.fullmatch(path.name)] or paths
     paths.sort(key=lambda path: _PREFERRED.get(path.suffix.lower(), 0))
     unique = {path.with_suffix("") if value_table.UCR_NAME.fullmatch(path.stem) else path: path for path in paths}
     if not unique:
-        raise ValueError(f"The folder {folder} holds no {spec.input_kind}s.")
+        raise ValueError(f"The folder {folder} holds no {KINDS[spec.input_kind].plural}.")
     return sorted(map(str, unique.values()))
 
 
 def _request(spec: ModelSpec) -> Request:
-    return Request(layout=layout_of(spec.input_shape), channels=spec.input_shape[-1])
+    return Request({}, layout_of(spec.input_shape), spec.input_shape[-1], channel_names=spec.preprocessing.channels)
 
 
-def _from_batch(batch: np.ndarray, spec: ModelSpec, path: str | None = None) -> list[Input]:
+def _windows(recording: np.ndarray, preprocessor: Preprocessor, path: str | None, row: int | None) -> Iterator[Input]:
+    """A recording as it is if it fits. They are views, which `batches` pads."""
+    preprocessor.kind.warn_of_lengths(len(recording), preprocessor.preprocessing)
+    spans = windowing.spans(len(recording), preprocessor.shape[0], not preprocessor.preprocessing.windowed)
+    return (Input(path, None, recording[slice(*span)], row, span if len(spans) > 1 else None) for span in spans)
+
+
+def _from_batch(batch: np.ndarray, spec: ModelSpec, path: str | None = None, has_rows: bool = True) -> list[Input]:
     """Arrays are in the model's units, unless it learned from deep files: then they are in those of the files."""
-    preprocessor, rows = Preprocessor.for_model(spec), range(len(batch)) if path else [None] * len(batch)
+    preprocessor, rows = Preprocessor.for_model(spec), range(len(batch)) if path and has_rows else [None] * len(batch)
     if spec.value_range:
         preprocessor.kind.warn_of_units(batch, spec.value_range)
     if spec.preprocessing.levels not in (None, spec.value_range) or preprocessor.crops_all or spec.preprocessing.steps:
         sources = batch if preprocessor.takes_images else batch.view(Scan)
         return [Input(path, source, row=row) for source, row in zip(sources, rows)]
+    if preprocessor.kind.layout == "signal" and preprocessor.shape[0] and spec.preprocessing.fit == "pad":
+        recordings = (each[:end] for each, end in zip(batch, lengths(batch)))
+        return [item for each, row in zip(recordings, rows) for item in _windows(each, preprocessor, path, row)]
     fitted: Iterable[np.ndarray]
     if preprocessor.shape[0] is None:  # each at its own length
         shapes = preprocessor.kind.shapes(batch)
@@ -72,7 +88,14 @@ def _from_batch(batch: np.ndarray, spec: ModelSpec, path: str | None = None) -> 
     return [Input(path, values=values, row=row) for values, row in zip(fitted, rows)]
 
 
-def _from_file(path: Path, row: Format, spec: ModelSpec) -> Iterator[Input]:
+def _from_file(given: str, row: Format | None, spec: ModelSpec) -> Iterator[Input]:
+    path = Path(given)
+    if _request(spec).layout == "signal" and (recording := for_model.recording(path, spec)) is not None:
+        yield from _from_batch(recording[None], spec, str(given), has_rows=False)
+        return
+    if row is None:
+        yield Input(str(given), given)
+        return
     for name, batch in row.inputs(path, spec.input_shape, _request(spec)).items():
         if isinstance(batch, Stream):
             yield from (Input(name, source, row=number) for number, source in enumerate(batch))
@@ -90,7 +113,7 @@ def _from_paths(paths: Iterable[Any], spec: ModelSpec, on_error: OnError) -> Ite
             names, _ = scan_sets.volumes(names, scan_sets.headers_of(names))
         for name in names:
             try:
-                yield from _from_file(Path(name), row, spec) if row else [Input(str(name), name)]
+                yield from _from_file(name, row, spec)
             except (ValueError, OSError) as error:
                 on_error(DataError(str(error)))
 
@@ -143,7 +166,9 @@ def batches(
     def prepared() -> Iterator[tuple[Input, np.ndarray]]:
         for item in items:
             try:
-                yield item, preprocessor.scale(preprocessor.pixels(item.source)) if item.values is None else item.values
+                values = preprocessor.scale(preprocessor.pixels(item.source)) if item.values is None else item.values
+                is_short = preprocessor.kind.layout == "signal" and len(values) < (preprocessor.shape[0] or 0)
+                yield item, padded([values], preprocessor.shape[0])[0] if is_short else values
             except UnreadableImage as error:
                 on_error(error)
 

@@ -44,6 +44,8 @@ def rim(plane: Tensor) -> Tensor:
 
 
 def median(values: Tensor) -> Tensor:
+    if isinstance(values, np.ndarray):  # the backend's ops would take as long as a small model
+        return np.sort(values, axis=None)[values.size // 2]
     values = ops.reshape(values, (-1,))
     return ops.min(ops.top_k(values, (values.shape[0] + 1) // 2)[0])
 

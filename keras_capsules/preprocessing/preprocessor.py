@@ -151,7 +151,7 @@ class Preprocessor:
     def _cropped(self, pixels: np.ndarray, crop: Crop) -> np.ndarray:
         if pixels.shape[:2] == self.size:
             grey = resizing.to_grey(pixels)
-            if glyphs.is_ready(ops.array(grey[..., 0].astype("float32")), crop):
+            if glyphs.is_ready(grey[..., 0], crop):
                 return grey
         canvas = resizing.stretch(pixels.astype("float32"), (glyphs.CANVAS, glyphs.CANVAS))
         canvas, aspect = canvas.repeat(3 // canvas.shape[2], axis=2), pixels.shape[1] / pixels.shape[0]

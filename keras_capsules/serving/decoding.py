@@ -14,7 +14,7 @@ from keras_capsules.spec import Preprocessing
 MAX_PIXELS = 50_000_000
 
 
-def _requiring(condition: Tensor, message: str, value: Tensor) -> Tensor:
+def requiring(condition: Tensor, message: str, value: Tensor) -> Tensor:
     """`value`, once `condition` has been checked."""
     with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
         return tf.identity(value)
@@ -24,7 +24,7 @@ def _limited(content: Tensor, *sizes: Tensor) -> Tensor:
     """The file, if its header's sizes are within the limit. A few kilobytes can decode to gigabytes."""
     pixels = tf.reduce_prod(tf.cast(tf.stack(sizes), tf.float64))
     message = f"The image must have at least one pixel and at most {MAX_PIXELS // 10**6} megapixels."
-    return _requiring((pixels > 0) & (pixels <= MAX_PIXELS), message, content)
+    return requiring((pixels > 0) & (pixels <= MAX_PIXELS), message, content)
 
 
 def _bytes(content: Tensor, start: Tensor, count: int) -> Tensor:
@@ -41,7 +41,7 @@ def _value(digits: Tensor, little: Tensor) -> Tensor:
     return tf.reduce_sum(digits * tf.where(little, powers, powers[::-1]), axis=-1)
 
 
-def _number(content: Tensor, start: Tensor, count: int, little: Tensor = False) -> Tensor:
+def number_at(content: Tensor, start: Tensor, count: int, little: Tensor = False) -> Tensor:
     return _value(tf.ensure_shape(_bytes(content, start, count), [count]), little)
 
 
@@ -70,14 +70,14 @@ def _scaled(values: Tensor, scale: levels.Levels | None, window: levels.Levels |
 def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
     """Applies the orientation in the first directory of the TIFF structure `exif`."""
     little = tf.equal(tf.strings.substr(exif, 0, 2), b"II")
-    directory = _number(exif, 4, 4, little) % 2**30
+    directory = number_at(exif, 4, 4, little) % 2**30
     entries = tf.reshape(_bytes(exif, directory + 2, 12 * 128), (128, 12))
-    listed = tf.range(128, dtype=tf.int64) < _number(exif, directory, 2, little)
+    listed = tf.range(128, dtype=tf.int64) < number_at(exif, directory, 2, little)
     chosen = listed & tf.equal(_value(entries[:, :2], little), 0x0112)
     orientation = tf.reduce_max(tf.where(chosen, _value(entries[:, 8:10], little), 0))
     in_xmp = _bytes(_around(content, b"tiff:Orientation")[1], 0, 3)
     turned_in_xmp = tf.reduce_any((in_xmp >= ord("2")) & (in_xmp <= ord("8")))
-    image = _requiring((orientation > 0) | ~turned_in_xmp, "A rotation in XMP alone is not read.", image)
+    image = requiring((orientation > 0) | ~turned_in_xmp, "A rotation in XMP alone is not read.", image)
 
     def among(*values: int) -> Tensor:
         return tf.reduce_any(tf.equal(orientation, tf.constant(values, tf.int64)))
@@ -87,11 +87,11 @@ def _upright(image: Tensor, exif: Tensor, content: Tensor) -> Tensor:
 
 
 def _png(content: Tensor, preprocessing: Preprocessing) -> Tensor:
-    content = _limited(content, _number(content, 16, 4), _number(content, 20, 4))
-    depth, kind = _number(content, 24, 1), _number(content, 25, 1)
+    content = _limited(content, number_at(content, 16, 4), number_at(content, 20, 4))
+    depth, kind = number_at(content, 24, 1), number_at(content, 25, 1)
     see_through = tf.strings.length(_around(_around(content, b"IDAT")[0], b"tRNS")[1]) > 0
     keyed = see_through & tf.not_equal(kind, 3)
-    content = _requiring(~keyed, "A PNG with one transparent colour is not read. Save it with alpha.", content)
+    content = requiring(~keyed, "A PNG with one transparent colour is not read. Save it with alpha.", content)
 
     def read(dtype: tf.DType, channels: int) -> Tensor:
         values, is_deep = tf.cast(tf.io.decode_png(content, channels, dtype), tf.float32), dtype == tf.uint16
@@ -117,8 +117,8 @@ def _jpeg(content: Tensor) -> Tensor:
 
 def _bmp(content: Tensor) -> Tensor:
     """From the bytes themselves, since TensorFlow's decoder takes palette indices for grey values."""
-    start, header, width, height, compression = (_number(content, at, 4, True) for at in (10, 14, 18, 22, 30))
-    bits = _number(content, 28, 2, True)
+    start, header, width, height, compression = (number_at(content, at, 4, True) for at in (10, 14, 18, 22, 30))
+    bits = number_at(content, 28, 2, True)
     top_down = height >= 2**31
     height = tf.where(top_down, 2**32 - height, height)
     plain = (header >= 40) & tf.equal(compression, 0) & tf.reduce_any(tf.equal(bits, [1, 4, 8, 24, 32]))
@@ -127,13 +127,11 @@ def _bmp(content: Tensor) -> Tensor:
     has_fields = tf.equal(compression, 3) & tf.equal(bits, 32) & tf.reduce_all(tf.reduce_any(masks[:3], axis=1))
     has_alpha = has_fields & (header >= 56) & tf.reduce_any(masks[3])
     places = tf.where(has_fields, tf.argmax(masks, axis=1), tf.constant([2, 1, 0, 0], tf.int64))
-    content = _requiring(plain | has_fields, "Only uncompressed BMP files of 1, 4, 8, 24 or 32 bits are read.", content)
+    content = requiring(plain | has_fields, "Only uncompressed BMP files of 1, 4, 8, 24 or 32 bits are read.", content)
     data = tf.io.decode_raw(_limited(content, width, height), tf.uint8)
     stride = (width * bits + 31) // 32 * 4
     whole = tf.size(data, tf.int64) >= start + stride * height
-    rows = tf.reshape(
-        _requiring(whole, "The BMP file is cut short.", data)[start:][: stride * height], (height, stride)
-    )
+    rows = tf.reshape(requiring(whole, "The BMP file is cut short.", data)[start:][: stride * height], (height, stride))
 
     def direct() -> Tensor:
         pixels = tf.reshape(rows[:, : width * (bits // 8)], (height, width, -1))
@@ -154,11 +152,11 @@ def _bmp(content: Tensor) -> Tensor:
 def _gif(content: Tensor) -> Tensor:
     """The first frame. TensorFlow decodes all, so the limit counts every place where one might start."""
     frames = tf.size(tf.strings.split(content, b"\0,"), tf.int64)
-    content = _limited(content, _number(content, 6, 2, True), _number(content, 8, 2, True), frames)
-    flags = _number(content, 10, 1)
+    content = _limited(content, number_at(content, 6, 2, True), number_at(content, 8, 2, True), frames)
+    flags = number_at(content, 10, 1)
     blocks = tf.strings.substr(content, tf.cast(13 + flags // 128 * 6 * 2 ** (flags % 8), tf.int32), 2**16)
-    transparent = _number(_around(_around(b"\0" + blocks, b"\0,")[0], b"\x21\xf9\x04")[1], 0, 1) % 2
-    opaque = _requiring(tf.equal(transparent, 0), "A GIF with transparency is not read. Send it as PNG.", content)
+    transparent = number_at(_around(_around(b"\0" + blocks, b"\0,")[0], b"\x21\xf9\x04")[1], 0, 1) % 2
+    opaque = requiring(tf.equal(transparent, 0), "A GIF with transparency is not read. Send it as PNG.", content)
     return tf.io.decode_gif(opaque)[0]
 
 
@@ -167,12 +165,12 @@ def decode(content: Tensor, preprocessing: Preprocessing) -> AnySize:
     png = functools.partial(_png, preprocessing=preprocessing)
     readers: dict[bytes, Callable[..., Tensor]] = {b"\x89PNG": png, b"\xff\xd8\xff": _jpeg, b"BM": _bmp, b"GIF8": _gif}
     matches = tf.stack([tf.equal(tf.strings.substr(content, 0, len(magic)), magic) for magic in readers])
-    content = _requiring(tf.reduce_any(matches), "The file is not a PNG, JPEG, BMP or GIF image.", content)
+    content = requiring(tf.reduce_any(matches), "The file is not a PNG, JPEG, BMP or GIF image.", content)
     branches = [lambda read=read: tf.cast(read(content), tf.float32) for read in readers.values()]
     rgb = tf.ensure_shape(tf.switch_case(tf.argmax(matches, output_type=tf.int32), branches), (None, None, 3))
 
     def has_fractions() -> Tensor:
         return tf.reduce_max(tf.abs(rgb - tf.round(rgb))) >= levels.ROUNDING
 
-    has_16_bits = matches[0] & tf.equal(_number(content, 24, 1), 16)
+    has_16_bits = matches[0] & tf.equal(number_at(content, 24, 1), 16)
     return AnySize(rgb, tf.cond(has_16_bits, has_fractions, lambda: False))

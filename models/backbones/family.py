@@ -23,6 +23,7 @@ class Family(NamedTuple):
         normalization: The mean and the standard deviation of its pixels, where its files state none.
         is_frozen: Whether `train` leaves it frozen unless it is told otherwise.
         statistics: From a network that `build` gave, `statistics_of` its blocks. By default those of its output.
+        input_kind: What it takes. A network of `"audio"` is built for a number of samples, and gets them as they are.
     """
 
     matches: Callable[[Config], bool]
@@ -30,3 +31,4 @@ class Family(NamedTuple):
     normalization: tuple[Any, Any] = IMAGENET
     is_frozen: bool = True
     statistics: Callable[[keras.Model], Tensor] = of_output
+    input_kind: str = "image"

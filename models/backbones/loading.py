@@ -34,6 +34,17 @@ def _application(name: str, size: Sequence[int]) -> tuple[keras.Model, Callable[
         raise OSError(f"The weights of {key} could not be downloaded ({error}). Give a .keras file.") from None
 
 
+def audio_backbone(name: str, samples: int, revision: str | None = None) -> keras.Model:
+    """A frozen backbone from a waveform to the statistics of its blocks."""
+    checkpoint = hub.find(name, revision)
+    if checkpoint is None or checkpoint.family.input_kind != "audio":
+        raise ValueError(f"The backbone {name} takes images. For sounds, give one such as openai/whisper-tiny.")
+    network = checkpoint.network([samples])
+    backbone = keras.Model(network.inputs[0], checkpoint.family.statistics(network), name=NAME)
+    backbone.trainable = False
+    return backbone
+
+
 def named_backbone(
     name: str,
     input_shape: Sequence[int],
@@ -58,6 +69,8 @@ def named_backbone(
     if name.endswith(".keras"):
         backbone, preprocess = resolve(name), lambda pixels: pixels
     elif checkpoint := hub.find(name, revision):
+        if checkpoint.family.input_kind == "audio":
+            raise ValueError(f"The backbone {name} takes sounds. For waveforms at 16 kHz, give --reading audio.")
         backbone, preprocess = checkpoint.network(size), checkpoint.scaling()
         statistics = checkpoint.family.statistics
     else:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from keras_capsules.data.listing import is_image
+from keras_capsules.data.listing import is_input
 
 
 def expanded(pattern):
@@ -23,7 +23,7 @@ def build(root, paths, texts=None):
     for name in (name for pattern in paths.split() for name in expanded(pattern)):
         (path := Path(root, name)).parent.mkdir(parents=True, exist_ok=True)
         pixels = np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (8, 8), "uint8")
-        Image.fromarray(pixels).save(path) if is_image(name) else path.write_text("x")
+        Image.fromarray(pixels).save(path) if is_input(name) else path.write_text("x")
     for name, text in (texts or {}).items():
         Path(root, name).parent.mkdir(parents=True, exist_ok=True)
         Path(root, name).write_text(text.replace(" / ", "\n") + "\n", "utf-8")

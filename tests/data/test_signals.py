@@ -234,8 +234,8 @@ def test_other_lengths_for_a_trained_model():
         assert_is(
             load((x, Y + 1), spec_for(64, **pads)).train, np.pad(x, ((0, 0), (0, 4), (0, 0)), constant_values=np.nan)
         )
-    with pytest.warns(UserWarning, match="cut to the model's 50 steps"):
-        assert_is(load((x, Y + 1), spec_for(50, **pads)).train, x[:, :50])
+    windows = np.stack([x[:, :50], x[:, 10:]], axis=1).reshape(-1, 50, 1)
+    assert_is(load((x, Y + 1), spec_for(50, **pads)).train, windows, Y.repeat(2))
     with pytest.warns(UserWarning, match="shorter than all"):
         load((x[:, :30], Y + 1), spec_for(60, **pads))
     with pytest.warns(UserWarning, match="resampled to 59"):

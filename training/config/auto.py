@@ -17,6 +17,7 @@ from keras_capsules.training.config.settings import ARCHITECTURE_SETTINGS, AUTO,
 
 BACKBONE = "facebook/dinov2-small"
 PATCH = 14  # of that backbone, in pixels
+AUDIO_BACKBONE = "openai/whisper-tiny"
 PACKAGED = "capsnext_cifar100"  # the zoo's best start for photos
 TINY = 48  # images with a shorter side get no backbone
 SCARCE = 200  # training images for each class, below which a packaged start pays
@@ -108,8 +109,12 @@ def _has_not_seen(overview: Overview) -> bool:
 
 def _start(recipe: Settings, given: Collection[str], overview: Overview) -> Choice:
     shaping, kind = [name for name in ARCHITECTURE_SETTINGS if name in given], overview.kind
+    if kind.name == "audio" and set(shaping) <= set(ROWS[HEAD].settings) - {"resize_to"}:
+        settings = {"model": HEAD, "backbone": AUDIO_BACKBONE} | _head(recipe, given)
+        return Choice(settings, f"a capsule head on the encoder of {AUDIO_BACKBONE}, frozen, for sounds")
     if (
-        kind.layout == "signal"
+        kind.name != "audio"
+        and kind.layout == "signal"
         and set(shaping) <= set(ROWS[ROCKET].settings)
         and _count(recipe, overview) < MANY_SIGNALS
     ):
@@ -190,5 +195,5 @@ def with_revision(settings: Settings) -> Settings:
     try:
         checkpoint = hub.find(settings.backbone)
     except hub.Unreachable as error:
-        raise hub.Unreachable(f"{error} --model capsnext trains from scratch, and needs far more images.") from None
+        raise hub.Unreachable(f"{error} --model capsnext trains from scratch, and needs far more data.") from None
     return settings.updated(backbone_revision=checkpoint and checkpoint.revision)

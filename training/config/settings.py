@@ -152,8 +152,8 @@ class Settings:
         _anything,
         str,
         "data",
-        "a folder (also of DICOM or NIfTI files), CSV, .xlsx, Parquet, .npz, .npy, .mat, HDF5, IDX, .ts or UCR "
-        "files, a .zip or .tar, a TensorFlow Datasets name, or 'sample'",
+        "a folder (also of sound, EDF, DICOM or NIfTI files), CSV, .xlsx, Parquet, .npz, .npy, .mat, HDF5, IDX, .ts or "
+        "UCR files, a .zip or .tar, a TensorFlow Datasets name, or 'sample'",
     )
     image_size: Any = _setting(
         None,
@@ -210,15 +210,15 @@ class Settings:
     label_separator: str | None = _setting(
         None, _text, str, "data", "what separates several labels in one cell; by default |"
     )
-    images: str | None = _setting(None, _text, str, "data", "the folder of the CSV's images, if not beside or below it")
+    images: str | None = _setting(None, _text, str, "data", "the folder of the CSV's files, if not beside or below it")
     reading: str | None = _setting(
         None,
         _text,
         str,
         "data",
-        "how to read ambiguous data, such as signals, images or volumes; the error message lists the choices",
+        "how to read ambiguous data, such as signals, audio, images or volumes; the error message lists the choices",
     )
-    skip_unreadable: bool = _setting(False, _switch, bool, "data", "skip unreadable images, and list them")
+    skip_unreadable: bool = _setting(False, _switch, bool, "data", "skip unreadable files, and list them")
     test_fraction: float = _setting(
         0.0, _real(0, 0.5), float, "data", "the share to hold out for testing, if the data has no test split"
     )

@@ -13,7 +13,7 @@ from keras_capsules.data.formats import folders
 from keras_capsules.data.formats.raw_data import Format, Part, Proposal, RawData
 from keras_capsules.data.formats.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.formats.split_names import split_in
-from keras_capsules.data.listing import canonical, contents, images_among, stem
+from keras_capsules.data.listing import canonical, contents, inputs_among, stem
 
 _NUMBERED = re.compile(r"(.*[^-_. (])[-_. (]+\d+\)?|(.*\D)\d+")
 # What cameras and scripts call any image.
@@ -30,7 +30,7 @@ def _class_of(file: str) -> str | None:
 def _read(folder: Path, request: Request) -> RawData:
     parts, known = {}, set[str | None]()
     for split, path in folders.split_folders(folder, request).items():
-        files = images_among(path, contents(path)[1])
+        files = inputs_among(path, contents(path)[1])
         names = [_class_of(file) for file in files]
         if known and known.isdisjoint(names):
             request.leave_out("no labels", [path])

@@ -1,4 +1,4 @@
-"""Image files whose folders are their classes."""
+"""Files whose folders are their classes."""
 
 import collections
 import functools
@@ -15,7 +15,16 @@ from keras_capsules.data.formats.raw_data import Format, Part, Proposal, RawData
 from keras_capsules.data.formats.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.formats.split_names import SPLITS, split_in, split_named, without_split
 from keras_capsules.data.formats.tables import text_tables
-from keras_capsules.data.listing import canonical, contents, find_files, find_images, images_among, is_image_file, stem
+from keras_capsules.data.listing import (
+    canonical,
+    contents,
+    find_files,
+    find_inputs,
+    input_noun,
+    inputs_among,
+    is_input_file,
+    stem,
+)
 
 _CONTAINER = re.compile(r"(?i)(jpeg|all_?)?(images?|imgs?)|data(set)?|jpe?g|png|files")
 _NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed|all(_classes)?|pred(ict(ion)?)?")
@@ -40,8 +49,8 @@ def _listing(folder: Path) -> tuple[list[Path], list[str]]:
     """A folder's subfolders that hold images, and its own images."""
     folders, files = contents(folder)
     below = (folder / name for name in folders)
-    inner = [path for path in below if not _loops(path) and next(find_images(path), None)]
-    return inner, images_among(folder, files)
+    inner = [path for path in below if not _loops(path) and next(find_inputs(path), None)]
+    return inner, inputs_among(folder, files)
 
 
 def forget() -> None:
@@ -173,7 +182,7 @@ def _class_folders(folder: Path, request: Request) -> Classes:
                 "--reading inner-classes takes those instead, and --reading classes confirms these."
             )
         return request.take(f"Which folders of {folder} are the classes?", readings)
-    request.leave_out("no images", [folder / name for name in contents(folder)[0] if name not in names])
+    request.leave_out(f"no {input_noun()}s", [folder / name for name in contents(folder)[0] if name not in names])
     if inner:
         request.leave_out("in no class folder", _loose(folder))
     return [(path.name, path) for path in inner]
@@ -185,9 +194,9 @@ def _unmasked(folder: Path) -> list[Path]:
 
 def _images_of(folder: Path, request: Request) -> list[str]:
     """A class's images, without the masks that lie beside them."""
-    is_image = {file: is_image_file(file) for file in find_files(folder)}
-    request.leave_out("no image", [file for file in is_image if not is_image[file]])
-    files = [file for file in is_image if is_image[file]]
+    is_own = {file: is_input_file(file) for file in find_files(folder)}
+    request.leave_out(f"no {input_noun()}", [file for file in is_own if not is_own[file]])
+    files = [file for file in is_own if is_own[file]]
     if request.picks("with-masks"):
         return files
     stems, start = set(map(stem, files)), len(str(folder)) + 1

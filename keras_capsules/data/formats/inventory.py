@@ -11,21 +11,33 @@ from keras_capsules._utils.log import some
 from keras_capsules.data.formats import annotations, archive
 from keras_capsules.data.formats.raw_data import RawData
 from keras_capsules.data.formats.readings import Request
-from keras_capsules.data.listing import is_image_file
+from keras_capsules.data.formats.recordings.files import AUDIO
+from keras_capsules.data.listing import input_noun, is_input_file
 
 _DOCUMENT = re.compile(
     r"(?i)(.*[-_. ])?(read.?me|licen[cs]e|copying|citation|change.?log|notice|authors|submission|dicomdir)([-_. ].*)?|"
     r".*\.(md|rst|pdf|docx?|html?|bib|cff|py|ipynb|m|r|sh|toml|md5|sha\d+)"
 )
+_LABELS = (
+    "Give a folder for each class, a table of file names and labels, --reading file-names for names such as "
+    "dog_12.wav, or --label-pattern for other names."
+)
 _ADVICE = {  # for files of a suffix, in a folder that cannot be read
     archive.SUFFIXES: "To read {}, give that file as the data.",
     (".7z", ".rar", ".gz", ".bz2", ".xz", ".zst"): "Unpack {} first.",
     (".xls", ".ods", ".json", ".xml", ".yaml", ".yml"): "If {} holds the labels, save them as CSV or .xlsx.",
-    (".csv", ".tsv", ".txt", ".xlsx", ".jsonl"): "If {} holds the labels, give that file as the data, and --images.",
-    (".npy", ".npz", ".mat", ".h5", ".hdf5"): "{} must lie beside its labels, with names such as x and y.",
+    (".csv", ".tsv", ".txt", ".xlsx", ".jsonl"): (
+        "If {} holds the labels, give that file as the data, and --images. If each file is one recording, "
+        "--label-pattern finds the labels in their names."
+    ),
+    (".npy", ".npz", ".mat", ".h5", ".hdf5"): (
+        "{} must lie beside its labels, with names such as x and y. If each file is one recording, put it into "
+        "its class's folder, or give --label-pattern."
+    ),
     (".pkl", ".pickle", ".pt", ".pth"): "{} is a pickle, which can run code and is never read. Save it as .npz.",
     (".mp4", ".avi", ".mov", ".mkv"): "Videos such as {} are not read. Save their frames as images.",
-    (".wav", ".flac", ".ogg", ".mp3", ".edf"): "Recordings such as {} are not read. Save them as arrays or tables.",
+    (*AUDIO, ".edf", ".bdf"): "Recordings such as {} need labels, and a model of sounds or signals. " + _LABELS,
+    (".hea", ".dat", ".set", ".fif", ".vhdr", ".gdf", ".tdms"): "Recordings such as {} are not read. Save them as EDF.",
 }
 
 
@@ -40,7 +52,7 @@ def refusal(folder: Path, files: Sequence[str]) -> DataError:
         return DataError(f"{folder} has no class folders with images: it holds no files.")
     advice = [text] if (text := annotations.detection_export(files)) else []
     others = [file for file in files if not _DOCUMENT.fullmatch(os.path.basename(file)) and not advice]
-    if image := next(filter(is_image_file, others), None):
+    if image := next(filter(is_input_file, others if input_noun() == "image" else ()), None):
         advice.append(
             f"Images such as {image} need labels: a folder for each class, a table of file names and labels, "
             "--reading file-names for names such as cat.12.jpg, or --label-pattern for other names."

@@ -1,4 +1,4 @@
-"""Image files whose classes a regular expression finds in their paths."""
+"""Files whose classes a regular expression finds in their paths."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from keras_capsules._utils.errors import DataError
 from keras_capsules.data.formats.raw_data import Format, Part, Proposal, RawData
 from keras_capsules.data.formats.readings import Reading, Request
 from keras_capsules.data.formats.split_names import SPLITS, split_named
-from keras_capsules.data.listing import canonical, find_images
+from keras_capsules.data.listing import canonical, find_inputs
 
 
 def found_in(paths: list[str], pattern: str, flag: str) -> list[str]:
@@ -27,8 +27,8 @@ def found_in(paths: list[str], pattern: str, flag: str) -> list[str]:
 
 
 def _read(folder: Path, pattern: str, request: Request) -> RawData:
-    if not (files := list(find_images(folder))):
-        raise DataError(f"--label-pattern needs image files, and {folder} has none.")
+    if not (files := list(find_inputs(folder))):
+        raise DataError(f"--label-pattern needs files of images or recordings, and {folder} has none.")
     paths = [os.path.relpath(file, request.root or folder).replace(os.sep, "/") for file in files]
     labels = np.array(list(map(canonical, found_in(paths, pattern, "--label-pattern"))), object)
     # A folder that the pattern reads as the class, such as CIFAR-100's `train`, is no split.

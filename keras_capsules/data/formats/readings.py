@@ -47,10 +47,11 @@ class Request:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     layout: Layout | None = None  # of the model's inputs, or else of the first that were read
     channels: int | None = None  # likewise
-    kind: InputKind | None = None  # that `--reading` names, if it is more than a layout
+    kind: InputKind | None = None  # of the model, of `--reading` or of the files, if it is more than a layout
     confined_to: Path | None = None  # an unpacked archive, outside which no path may lead
     indexes: dict[tuple[Path, str | None], FileIndex] = dataclasses.field(default_factory=dict)  # by folder and split
     root: Path | None = None  # the folder that was given
+    channel_names: tuple[str, ...] = ()  # of the model, or else of the first table with a row for each step
     needs_groups: bool = False  # splits will be made, so groups that are in doubt are an error
     has_known_groups: bool = True  # or else the groups that were found are only relatives
     files_read: set[str] = dataclasses.field(default_factory=set)  # those that the data or its labels come from
@@ -68,7 +69,8 @@ class Request:
 
     def trial(self) -> "Request":
         """The same settings, for a look that leaves no trace."""
-        return Request(self.settings, self.layout, self.channels, self.kind, self.confined_to, self.indexes, self.root)
+        known = (self.layout, self.channels, self.kind, self.confined_to, self.indexes, self.root, self.channel_names)
+        return Request(self.settings, *known)
 
     def reads(self, *paths: Path) -> None:
         self.files_read.update(map(os.path.normpath, paths))

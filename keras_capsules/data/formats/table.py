@@ -1,5 +1,6 @@
 """Every format, and the one reading of a path."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,15 +21,29 @@ from keras_capsules.data.formats import (
 from keras_capsules.data.formats.arrays import array_files
 from keras_capsules.data.formats.raw_data import Format, Proposal, RawData
 from keras_capsules.data.formats.readings import DOUBTFUL, Request
+from keras_capsules.data.formats.recordings import edf_files, finding
 from keras_capsules.data.formats.split_names import split_in, split_named
-from keras_capsules.data.formats.tables import metadata, parquet, text_tables
+from keras_capsules.data.formats.tables import joined_tables, metadata, paired_tables, parquet, text_tables
 from keras_capsules.data.formats.tables.cells import divide_alike
-from keras_capsules.data.listing import contents, excluding, find_files, images_among, is_image, matcher
+from keras_capsules.data.listing import (
+    IMAGES,
+    InputFiles,
+    contents,
+    excluding,
+    find_files,
+    input_noun,
+    inputs_among,
+    is_input,
+    matcher,
+    with_inputs,
+)
 
 FORMATS = {  # by the name that `--reading` takes
     "idx": idx.FORMAT,
     "folders": folders.FORMAT,
     "table": text_tables.FORMAT,
+    "pairs": paired_tables.FORMAT,
+    "tables": joined_tables.FORMAT,
     "ts": ts_files.FORMAT,
     "parquet": parquet.FORMAT,
     "arrays": array_files.FORMAT,
@@ -36,6 +51,7 @@ FORMATS = {  # by the name that `--reading` takes
     "pattern": label_pattern.FORMAT,
 }
 _FROM_PATHS = ("folders", "file-names", "pattern")
+_OF_FILES = (*_FROM_PATHS, "table", "parquet")  # the formats that can give files their labels
 _FOR_TABLES = ("file_column", "label_column", "label_separator", "images")
 
 
@@ -60,10 +76,10 @@ def _unwrapped(path: Path) -> Path:
         if len(whole := [name for name in inner if _is_whole_set(path / name)]) == 1 and not any(map(split_in, inner)):
             path /= whole[0]
             continue
-        if len(inner) != 1 or any(map(_is_data, names)) or images_among(path, names) or text_tables.in_folder(path):
+        if len(inner) != 1 or any(map(_is_data, names)) or inputs_among(path, names) or text_tables.in_folder(path):
             break
         below, names = contents(path / inner[0])
-        is_class = images_among(path / inner[0], names) and not any(map(_is_data, names))
+        is_class = inputs_among(path / inner[0], names) and not any(map(_is_data, names))
         is_split = split_in(inner[0]) and len(set(map(split_in, below + names)) - {None}) < 2
         if is_class or is_split or (path / inner[0]).is_symlink():
             break
@@ -97,14 +113,46 @@ def _rank_beside(by_folder: Proposal, table: Proposal, path: Path, request: Requ
         by_folder.rank = DOUBTFUL  # the table gives each numbered folder its label
 
 
+def _finds_labels(path: Path, request: Request) -> bool:
+    """Whether folders, names or a table give the input files their classes."""
+    try:
+        if path.is_file():
+            return text_tables.is_table(path) and text_tables.rank_of(path, request) == 1
+        path = _unwrapped(path)
+        ranks = {kind: [proposal.rank for proposal in FORMATS[kind].propose(path, request)] for kind in _OF_FILES}
+        return bool(ranks["pattern"] or ranks["file-names"] or 1 in ranks["folders"] + ranks["table"])
+    finally:
+        folders.forget()
+        request.indexes.clear()
+
+
+def _input_files(path: Path, files: Sequence[str], request: Request) -> InputFiles:
+    """Images, unless the source has a file for each recording."""
+    if request.layout not in (None, "signal") or {"images", "volumes", "tables", "pairs"} & set(request.asked):
+        return IMAGES
+    if path.is_file() and (not text_tables.is_table(path) or text_tables.rank_of(path, request.trial()) < DOUBTFUL):
+        return IMAGES
+    if path.is_file() or "images" in request.settings:
+        files = list(find_files(text_tables.Finder(path if path.is_file() else path / "table", request).folder))
+    request.indexes.clear()
+    expects_recordings = request.layout == "signal" or "signals" in request.asked
+    for candidate in finding.candidates([x for x in files if x != str(path)], expects_recordings):
+        is_plain = path.is_dir() and (candidate is finding.SOUNDS or candidate.suffixes[0] in edf_files.SUFFIXES)
+        with with_inputs(dataclasses.replace(candidate, others=candidate.others | {path.name})):
+            if is_plain and not any(map(_is_data, files)) or _finds_labels(path, request.trial()):
+                return dataclasses.replace(candidate, others=candidate.others | {path.name})
+    return IMAGES
+
+
 def _chosen(path: Path, files: Sequence[str], request: Request) -> tuple[str, Callable[[], RawData]]:
     """The format, and what reads the path in it."""
-    kinds = [kind for kind in FORMATS if request.picks(kind)] or list(FORMATS)
+    kinds = [kind for kind in FORMATS if request.picks(kind)] or list(FORMATS if input_noun() == "image" else _OF_FILES)
     proposed = {kind: list(FORMATS[kind].propose(path, request)) for kind in kinds}
     if not (proposals := [proposal for of_kind in proposed.values() for proposal in of_kind]):
         if path.is_dir():
             raise inventory.refusal(path, files)
-        hint = "Use predict for single images." if is_image(path.name) else "Save a table as CSV or .xlsx."
+        is_one = is_input(path.name) or path.name.lower().endswith((*finding.SOUNDS.suffixes, *edf_files.SUFFIXES))
+        hint = "Use predict for single images and recordings." if is_one else "Save a table as CSV or .xlsx."
         titles = ", ".join(row.title for row in FORMATS.values() if row.title)
         raise DataError(
             f"{path} is no folder, {titles}, .zip or .tar file. {annotations.detection_export([str(path)]) or hint}"
@@ -138,7 +186,7 @@ def _read(path: Path, files: Sequence[str], is_excluded: Callable[[str], object]
         raise inventory.refusal(path, files) if path.is_dir() else DataError(f"{path} holds no labelled images.")
     is_confirmed = kind == "pattern" or request.picks(kind) or "label_column" in request.settings
     is_confirmed |= kind == "table" and bool(request.picked)
-    if kind in _FROM_PATHS:
+    if kind in _FROM_PATHS and input_noun() == "image":
         masks.leave_out(data, request)
     annotations.examine(data, path, inventory.unused(data, files, request), kind, is_confirmed, request)
     if kind == "folders" and not is_confirmed and folders.are_cases(data):
@@ -160,14 +208,17 @@ def read(path: Path, request: Request) -> RawData:
     try:
         with limits.memory_errors(path):
             files = list(map(os.path.normpath, find_files(path))) if path.is_dir() else []
-            with excluding(is_excluded):
-                data = _read(_unwrapped(path), [file for file in files if not is_excluded(file)], is_excluded, request)
+            included = [file for file in files if not is_excluded(file)]
+            with excluding(is_excluded), with_inputs(inputs := _input_files(path, included, request)):
+                data = _read(_unwrapped(path), included, is_excluded, request)
     finally:
         folders.forget()
     for pattern in patterns:
         if not any(map(matcher(request.root, [pattern]), files or find_files(request.root))):
             request.warnings.append(f"--exclude {pattern!r} has no effect: no file fits it.")
-    scan_sets.leave_out_non_images(data, headers := scan_sets.headers_in(data), request)
+    if inputs is not IMAGES and any(part.files for part in data.parts.values()):
+        finding.adopt(inputs, request)
+    scan_sets.leave_out_non_images(data, headers := scan_sets.headers_in(data) if inputs is IMAGES else {}, request)
     if files:
         inventory.take_stock(data, files, is_excluded, request)
     scan_sets.arrange(data, headers, request)

@@ -42,13 +42,14 @@ def parse(path: Path, request: Request) -> tuple[np.ndarray, list[str] | None]:
     lines = ((number, line) for number, line in numbered if line and line[0] not in "#%")
     tags = _header(lines, path)
     has_class, has_target = (tags.get(tag, [])[:1] == ["true"] for tag in ("@classlabel", "@targetlabel"))
-    classes = {label_in(name) for name in tags.get("@classlabel", ())[1:]}
+    words = tags.get("@classlabel", [])[1:]  # aeon does not quote the names that have spaces
+    classes = " ".join(["", *map(label_in, words), ""])
     recordings, labels = list[list[np.ndarray]](), list[str]()
     for number, line in lines:
-        where, channels = f"{path}, line {number}", _STAMPED.sub(r"\1", line).split(":")
+        where, channels = f"{path}, line {number}", _STAMPED.sub(r"\1", line).removesuffix(":").split(":")
         if has_class or has_target:
             labels.append(label_in(channels.pop().strip()))
-            if not channels or classes and labels[-1].lower() not in classes:
+            if not channels or words and f" {' '.join(labels[-1].lower().split())} " not in classes:
                 raise DataError(f"{where} does not end in a colon and a class of the line @classLabel. Is it cut off?")
         recordings.append([numbers(channel.split(","), where) for channel in channels])
         if len(channels) != len(recordings[0]):

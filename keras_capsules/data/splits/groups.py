@@ -62,7 +62,8 @@ def _find(parts: Sequence[Split], with_relatives: bool) -> np.ndarray:
         # A number that runs across the other families, such as that of an exposure, would join them all.
         numbered = file_names.shared_numbers([name * (not key) for name, key in zip(names, group_keys.tolist())])
         apart, own, joined = (families(count, each).max() + 1 for each in (pairs, [numbered], [*pairs, numbered]))
-        pairs[-1] = np.concatenate([pairs[-1], numbered if 2 * joined > min(apart, own) else NO_PAIRS], axis=1)
+        is_telling = 2 * joined > min(apart, own) and own > len(np.unique(classes))  # or the number names the class
+        pairs[-1] = np.concatenate([pairs[-1], numbered if is_telling else NO_PAIRS], axis=1)
 
     relations, known_keys = np.zeros(count, DTYPE), group_keys * known
     relations["duplicates"] = _keys(duplicate_of, digests, np.zeros_like(digests))

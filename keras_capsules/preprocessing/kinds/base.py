@@ -60,6 +60,9 @@ class InputKind:
     def warn_of_units(self, inputs: np.ndarray, value_range: Range) -> None:
         """Warns if unbounded values are on another scale than a model's training data."""
 
+    def warn_of_lengths(self, shortest: int, preprocessing: Preprocessing) -> None:
+        """Warns if a recording of so many steps is far shorter than a model's training data."""
+
     def default_augmentation(self, shape: Shape) -> dict[str, Any]:
         """The settings for a network that trains from scratch."""
         return {}

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsules.preprocessing import windowing
 from keras_capsules.preprocessing.kinds.base import Augmentation, InputKind, Range, Shape
 from keras_capsules.spec import Preprocessing
 
 FAINT = 1 / 500  # of the largest training value: recordings that typically peak below it are in other units
+MOST_STEPS, MOST_VALUES = 2**18, 2**23  # of a new model's input
+WINDOW = 2**13  # steps, where most recordings exceed those
 
 
 def lengths(recordings: np.ndarray) -> np.ndarray:
@@ -62,39 +65,55 @@ class Signal(InputKind):
     name = layout = "signal"
     axes = ("steps",)
 
-    def model_input(self, splits: Sequence[np.ndarray]) -> tuple[Shape, Range, Preprocessing]:
-        """The model takes the longest recording of any split."""
-        ends, low, high = np.concatenate(list(map(lengths, splits))), np.nanmin(splits[0]), np.nanmax(splits[0])
-        value_range = (float(low), float(high if high > low else low + 1))
-        return (int(ends.max()), splits[0].shape[2]), value_range, Preprocessing(fit="pad", min_steps=int(ends.min()))
+    fewest_steps = 2
+
+    def model_steps(self, lengths: Sequence[int], channels: int) -> int:
+        """The length of a new model's input, for recordings of these lengths. Longer ones are cut into windows."""
+        most = min(MOST_STEPS, max(MOST_VALUES // channels, WINDOW // 8))
+        if windowing.usual_longest(lengths) > most:
+            return min(WINDOW, most)
+        return min(windowing.steps_for_few_windows(lengths), most)
+
+    def value_range(self, low: float, high: float) -> Range:
+        """A new model's, from the extremes of its training data."""
+        return (low, high if high > low else low + 1)
+
+    def preprocessing(self, shortest: int) -> Preprocessing:
+        return Preprocessing(fit="pad", min_steps=shortest)
 
     def fitted(self, inputs: np.ndarray, shape: Shape, preprocessing: Preprocessing) -> np.ndarray:
         steps, ends = shape[0] or inputs.shape[1], lengths(inputs)
-        if preprocessing.fit == "stretch" and (np.isnan(inputs).any() or steps != inputs.shape[1]):
+        if preprocessing.fit != "pad" and (np.isnan(inputs).any() or steps != inputs.shape[1]):
             warnings.warn(
                 f"Recordings of another length are resampled to {steps:,} steps, and missing values interpolated, "
                 "which may cost accuracy.",
                 stacklevel=1,
             )
             return padded([_resampled(recording[:end], steps) for recording, end in zip(inputs, ends)])
-        remedy = 'If they have another sampling rate, model.preparation["fit"] = "stretch" resamples them.'
         if ends.max() > steps:
-            warnings.warn(f"Longer recordings are cut to the model's {steps:,} steps. {remedy}", stacklevel=1)
-        if ends.min() < 0.8 * (shortest := preprocessing.min_steps or 0):
+            raise ValueError(f"The model takes up to {steps:,} steps, but a recording has {ends.max():,}.")
+        self.warn_of_lengths(int(ends.min()), preprocessing)
+        return inputs.astype("float32", copy=False) if steps == inputs.shape[1] else padded(inputs, steps)
+
+    def warn_of_lengths(self, shortest: int, preprocessing: Preprocessing) -> None:
+        if shortest < 0.8 * (preprocessing.min_steps or 0):
             warnings.warn(
-                f"Some recordings are shorter than all that the model was trained on, which have {shortest:,} steps "
-                f"or more. They are padded, which may cost accuracy. {remedy}",
+                "Some recordings are shorter than all that the model was trained on, which have "
+                f"{preprocessing.min_steps:,} steps or more. They are padded, which may cost accuracy. If they have "
+                'another sampling rate, model.preparation["fit"] = "stretch" resamples them.',
                 stacklevel=1,
             )
-        return inputs.astype("float32", copy=False) if steps == inputs.shape[1] else padded(inputs, steps)
 
     def shapes(self, inputs: np.ndarray) -> list[Shape]:
         return [(steps, inputs.shape[2]) for steps in lengths(inputs).tolist()]
 
+    def is_in_other_units(self, peak: float, value_range: Range) -> bool:
+        trained = max(map(abs, value_range))
+        return peak > 2 * trained or 0 < peak < FAINT * trained
+
     def warn_of_units(self, inputs: np.ndarray, value_range: Range) -> None:
         """Single recordings may leave the training data's range by far, but not most of them."""
-        peak, trained = np.median(np.nanmax(np.abs(inputs), axis=(1, 2))), max(map(abs, value_range))
-        if peak > 2 * trained or 0 < peak < FAINT * trained:
+        if self.is_in_other_units(np.median(np.nanmax(np.abs(inputs), axis=(1, 2))), value_range):
             warnings.warn(
                 f"The model was trained on values from {value_range[0]:.4g} to {value_range[1]:.4g}, but these "
                 "recordings are on another scale. Give them in the units of its training data.",

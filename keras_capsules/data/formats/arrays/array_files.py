@@ -177,6 +177,11 @@ def holds_labels(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and _role(path.stem) == "labels"
 
 
+def names_inputs(path: Path) -> bool:
+    """Whether a file has an array such as `x_test`, which holds the inputs of a split."""
+    return any(array.split and _role(array.name) == "images" for array in _arrays([path]))
+
+
 def _as_batch(array: _Array, shape: Sequence[int | None]) -> np.ndarray:
     """MATLAB has inputs in cells, or along the last axis."""
     values = array.load()

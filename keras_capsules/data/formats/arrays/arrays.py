@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from keras_capsules._utils.errors import DataError
 from keras_capsules.data.formats.arrays import axes
-from keras_capsules.data.formats.raw_data import Part, RawData
+from keras_capsules.data.formats.raw_data import Part
 from keras_capsules.data.formats.readings import Reading, Request
 from keras_capsules.data.listing import canonical
 
@@ -99,11 +99,6 @@ def one_or_several(array: np.ndarray, shape: Sequence[int | None], where: str, r
 def checked(given: ArrayLike, labels: ArrayLike, where: str, request: Request) -> Part:
     inputs = inputs_in(given, where, request)
     return Part(inputs, checked_labels(labels, len(inputs), where))
-
-
-def read(inputs: ArrayLike, labels: ArrayLike, request: Request) -> RawData:
-    """The arrays that a program passes as its data."""
-    return RawData({"train": checked(inputs, labels, "the data", request)}, "arrays", in_memory=True)
 
 
 def part(inputs: ArrayLike, labels: ArrayLike, where: str) -> Part:

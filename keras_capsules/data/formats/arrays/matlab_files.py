@@ -22,8 +22,12 @@ _CELL, _PLAIN, _OBJECT, _COMPLEX = 1, {4, *range(6, 16)}, 17, 0x800  # in the fl
 _PLAIN_NAMES = {"char", "logical", "double", "single", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))}
 
 
+class Unsupported(DataError):
+    """A variable of a type that is not read."""
+
+
 def _unsupported(path: Path, name: str) -> DataError:
-    return DataError(
+    return Unsupported(
         f"{name} in {path} must be real numbers, characters, or a cell array of these. Convert strings and "
         "categoricals with cellstr, a sparse matrix with full, and save a struct with -struct."
     )

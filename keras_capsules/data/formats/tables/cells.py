@@ -31,6 +31,9 @@ _MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-z]{1,6}>|&nbsp;|^\*\*(?=.*\*\*$)|(?<=
 _SPACED_NAME = re.compile(
     r'(?m)^(?![^\s"]*\.[A-Za-z]{3,4}(?:\s|$))[^\s"]+ [^"\n]{0,200}?(?:\.[A-Za-z]{3,4}(?= |$)|\)(?= ))'
 )
+_GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(?:([,. '\u2019\xa0\u202f])\d{3})+(?:(?!\1)[.,]\d+)? *")
+_NUMERIC = re.compile(r"(?i)[-+\u2212]?[\d,. '\u2019\xa0\u202f]*(e\D?\d+)?|\?|#?n/?a|nan|null|none")
+_HAS_GROUPING = re.compile(r"""\d['\u2019\xa0\u202f]\d{3}|[;\t"]\D?[1-9]\d{0,2}(,\d{3}\D|[. ]\d{3},)""")
 _SIGNS = str.maketrans(",\u2212", ".-")
 _PADDING = " \t\xa0\x1a\ufeff\u200b"
 
@@ -82,11 +85,31 @@ def _separator(text: str) -> str:
         return 0, False, 0
 
     has_decimal_commas = re.search(r"([;\t]\D?\d{1,20},\d{1,20}([eE]\D?\d+)?){4}", head)
+    has_decimal_commas = has_decimal_commas or re.fullmatch(r"([-\d,eE]+([;\t][-\d,eE]+)+(\n+|$))+", head)
     scores = {separator: regularity(separator) for separator in (";\t" if has_decimal_commas else ",;\t|")}
     best = max(scores, key=scores.__getitem__)
     has_spaces = re.search(r"(?m)^ *\S*[./]\S+ +\S|^ *\S+( +[-+\d.eE]+){8}", head)  # after a path, or between values
     has_spaces = has_spaces or re.fullmatch(r"(\S.* -?\d+ *\n+)+", head.strip() + "\n")  # or before every label
     return best if scores[best][0] or not has_spaces else " "
+
+
+def _without_grouping(cells: np.ndarray, separator: str) -> None:
+    """Drops the signs between thousands, in place. A comma is one only if no cell shows that it marks the decimals."""
+    marked = np.frompyfunc(lambda cell: bool(_GROUPED.fullmatch(cell)), 1, 1)(cells).astype(bool)
+    columns = [i for i in np.flatnonzero(marked.any(axis=0)) if all(map(_NUMERIC.fullmatch, cells[HEAD // 10 :, i]))]
+    rest = "\n".join(cells[:, columns][~marked[:, columns]])
+    grouped = "\n".join(cells[:, columns][marked[:, columns]])
+    if re.search(r"(?m)^\D?\d+,\d+([eE]\D?\d+)? *$", rest) or re.search(r"[. '\u2019\xa0\u202f]\d{3},", grouped):
+        signs = ". '\u2019\xa0\u202f"
+    elif separator == "," or re.search(r",\d{3}[.,]", grouped) or re.search(r"(?m)\.\d|^\D?\d{3}$", rest):
+        signs = ", '\u2019\xa0\u202f"
+    else:
+        signs = " '\u2019\xa0\u202f"
+    if "." in signs and re.search(r"\.\d", rest):  # some cells have a decimal point all the same
+        return
+    for column in columns:
+        rows = marked[:, column]
+        cells[rows, column] = [cell.translate(dict.fromkeys(map(ord, signs))) for cell in cells[rows, column]]
 
 
 def rows_at(cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -109,6 +132,8 @@ def read_cells(path: Path, head: bool = False) -> tuple[np.ndarray, np.ndarray]:
         if (separator := _separator(text)) == " ":
             text = _SPACED_NAME.sub(r'"\g<0>"', text)
         cells = _parse(text.replace("\0", ""), separator, 2 * HEAD if head else None)
+    if _HAS_GROUPING.search(text):
+        _without_grouping(cells, separator)
     edge = slice(None) if cells.shape[1] < WIDE else slice(1)  # pixels are parsed with their padding
     cells[:, edge] = np.frompyfunc(lambda cell: cell.strip(_PADDING), 1, 1)(cells[:, edge])
     filled = cells != ""

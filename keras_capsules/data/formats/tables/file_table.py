@@ -13,7 +13,7 @@ from keras_capsules.data.formats.readings import FileIndex, Request
 from keras_capsules.data.formats.split_names import split_in
 from keras_capsules.data.formats.tables.cells import HEAD, Table, named_like
 from keras_capsules.data.formats.tables.columns import FILE_NAMES
-from keras_capsules.data.listing import canonical, excluding, find_images, is_image, stem
+from keras_capsules.data.listing import canonical, excluding, find_inputs, input_noun, is_input, stem
 
 _DEPTH = 4  # the parts at the end of a stale path that are compared
 TABLE_FOLDER = re.compile(r"(?i)labels?|meta(data)?|annotations?|csvs?|tables?|splits?|lists?|ground.?truth|info")
@@ -40,7 +40,7 @@ class Finder:
     def __init__(self, table: Path, request: Request) -> None:
         given, folder = request.settings.get("images"), table.parent
         if TABLE_FOLDER.fullmatch(folder.absolute().name) and folder != request.confined_to:
-            folder = folder if next(find_images(folder), None) else Path(os.path.normpath(folder / os.pardir))
+            folder = folder if next(find_inputs(folder), None) else Path(os.path.normpath(folder / os.pardir))
         self.folder = Path(given).expanduser() if given else folder
         if not self.folder.is_dir():
             raise FileNotFoundError(f"--images names {given}, which is no folder.")
@@ -52,7 +52,7 @@ class Finder:
         """Files by the ends of their paths; under True, those that lie in a folder of the table's split."""
         index = collections.defaultdict(list)
         with excluding():  # a row of an excluded file is dropped later, and is not missing
-            files = list(find_images(self.folder))
+            files = list(find_inputs(self.folder))
         for file in files:
             *folders, name = _spelled(file).split(os.sep)
             below = _spelled(os.path.relpath(file, self.folder)).split(os.sep)[:-1]
@@ -90,7 +90,7 @@ class Finder:
     def _matches(self, cell: str) -> list[str]:
         direct = os.path.join(self.folder, cell)
         allowed = self._root is None or os.path.abspath(direct).startswith(self._root)
-        if is_image(cell) and allowed and os.path.isfile(direct):
+        if is_input(cell) and allowed and os.path.isfile(direct):
             return [direct]
         parts = [part for part in _spelled(cell).split("/") if part not in ("", ".")]
         for depth in range(min(_DEPTH, len(parts)), 0, -1):
@@ -105,7 +105,7 @@ def file_column(table: Table, finder: Finder, request: Request) -> int:
         return table.chosen(name)
     heads = [set(table.column(i, HEAD)) for i in range(len(table.header))]
     named = named_like(table.header, FILE_NAMES)
-    suffixed = [i for i, cells in enumerate(heads) if any(map(is_image, cells))]
+    suffixed = [i for i, cells in enumerate(heads) if any(map(is_input, cells))]
     candidates = [i for i in named if i in suffixed] or list(dict.fromkeys(named + suffixed)) or range(len(heads))
     if len(candidates) == 1:
         return candidates[0]
@@ -137,7 +137,7 @@ def files(table: Table, column: int, finder: Finder, request: Request) -> list[s
     missing = [row for row, file in enumerate(result) if not file]
     if missing and (len(missing) == len(result) or not request.get("skip_unreadable")):
         raise DataError(
-            f"{table.where(missing[0])}: there is no image {table.cells[missing[0], column]!r} (column "
+            f"{table.where(missing[0])}: there is no {input_noun()} {table.cells[missing[0], column]!r} (column "
             f"{table.header[column]!r}) in {finder.folder}. --images names another folder, --file-column another "
             "column." + (len(missing) < len(result)) * f" --skip-unreadable leaves out the {len(missing):,} missing."
         )

@@ -17,9 +17,9 @@ from keras_capsules.data.formats import limits
 from keras_capsules.data.formats.raw_data import Part, RawData, Stream, merged
 from keras_capsules.data.formats.readings import Request, Unlabelled
 from keras_capsules.data.formats.split_names import SPLITS
-from keras_capsules.data.formats.tables import columns, file_table, groups, labels, value_table
+from keras_capsules.data.formats.tables import columns, file_table, groups, labels, step_tables, value_table
 from keras_capsules.data.formats.tables.cells import HEAD, WIDE, Table, named_like, stripped, truth
-from keras_capsules.data.listing import contents, is_image
+from keras_capsules.data.listing import contents, input_noun, is_input
 
 _NO_LABEL = (None, "-1", "?")  # what stands in a test table whose labels are kept secret
 
@@ -31,7 +31,7 @@ class Sheet:
     table: Table
     split: str
     finder: file_table.Finder
-    inputs: Stream | None = None
+    inputs: Stream | np.ndarray | None = None
     names: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
@@ -44,13 +44,13 @@ class Sheet:
         if np.count_nonzero(first) < WIDE:
             if value_table.column_of_cells(table) is not None:
                 return True
-            if not value_table.is_value_row(stripped(first)) or any(map(is_image, first)):
+            if not value_table.is_value_row(stripped(first)) or any(map(is_input, first)):
                 return False
             names = (cell for i in named_like(table.header, columns.FILE_NAMES) for cell in table.column(i, HEAD))
             return bool(value_table.numbered_columns(table)) and not any(map(self.finder.matches, names))
         if named_like(table.header, value_table.PIXEL_NAMES):
             return True
-        if any(map(is_image, first)):
+        if any(map(is_input, first)):
             return False
         others = [i for i in range(len(first)) if np.any([truth(cell) is None for cell in table.column(i, 5)])]
         return not named_like(table.header, columns.FILE_NAMES) or len(others) > WIDE / 4
@@ -62,9 +62,27 @@ def _input_columns(sheet: Sheet, taken: Collection[int], request: Request) -> li
     return [file_table.file_column(sheet.table, sheet.finder, request)] if sheet.inputs is None else []
 
 
+def has_labels(sheet: Sheet) -> bool:
+    """Whether a column is named as those of labels are."""
+    return step_tables.has_labelled_steps(sheet.table) or bool(named_like(sheet.table.header, columns.LABEL_NAMES))
+
+
+def _by_recording(sheet: Sheet, request: Request) -> Sheet:
+    """With a row for each recording, if it has one for each step."""
+    if sheet.inputs is not None or input_noun() != "image" or "file_column" in request.settings:
+        return sheet
+    holds_inputs = sheet.holds_values or step_tables.has_labelled_steps(sheet.table)
+    if not holds_inputs and names_its_images(sheet, request.trial()):
+        return sheet
+    found = step_tables.recordings(sheet.table, request)
+    return dataclasses.replace(sheet, table=found[0], inputs=found[1]) if found else sheet
+
+
 def names_its_images(sheet: Sheet, request: Request) -> bool:
     table = sheet.table
-    return any(map(sheet.finder.finds, table.column(file_table.file_column(table, sheet.finder, request), HEAD)))
+    return bool(table.header) and any(
+        map(sheet.finder.finds, table.column(file_table.file_column(table, sheet.finder, request), HEAD))
+    )
 
 
 class _Reader:
@@ -103,6 +121,7 @@ class _Reader:
         ids = [] if has_files else named_like(table.header, columns.FILE_NAMES)
         if sheet.holds_values and not table.named:
             ids += [i for i in set(range(len(table.header))) - set(image) if not value_table.repeats(table, i)]
+            ids = [i for i in ids if i not in named_like(table.header, columns.LABEL_NAMES)]
         label = self._label_columns(table, {*image, *taken, *split_columns, *ids})
         names = labels.read(table, label, request)
 
@@ -115,6 +134,7 @@ class _Reader:
         if self.first is None:
             self.first, self.label_names = table, [table.header[i] for i in label]
             kind = f"files from {table.header[image[0]]!r}, " if has_files else "values, " if image else ""
+            kind += f"the channels {some(request.channel_names)}, " * bool(request.channel_names and not has_files)
             self.description = f"{kind}labels from {some([repr(name) for name in self.label_names])}" + "".join(
                 f", splits from {table.header[i]!r}" for i in split_columns
             )
@@ -171,7 +191,7 @@ def _note_unlisted(parts: Iterable[Part], request: Request) -> None:
     listed = {os.path.normpath(file) for part in parts for file in part.files}
     folders = sorted({os.path.dirname(file) or "." for file in listed})
     beside = (os.path.normpath(os.path.join(folder, name)) for folder in folders for name in contents(folder)[1])
-    request.leave_out("no label in a table", [file for file in beside if is_image(file) and file not in listed])
+    request.leave_out("no label in a table", [file for file in beside if is_input(file) and file not in listed])
 
 
 def _renumbered(labels: np.ndarray, names: list[str], class_names: list[str], path: Path) -> np.ndarray:
@@ -201,7 +221,7 @@ def read(sheets: Iterable[Sheet], title: str, request: Request, known: Collectio
     for sheet in sheets:
         try:
             with limits.memory_errors(sheet.table.path):
-                parts, names = reader.read(sheet)
+                parts, names = reader.read(_by_recording(sheet, request))
         except Unlabelled:
             if sheet.split == "train":
                 raise
@@ -237,6 +257,8 @@ def unlabelled(sheet: Sheet, shape: Shape, request: Request) -> np.ndarray | Str
     """The inputs that a table holds, for a model of this input shape."""
     if sheet.inputs is not None:
         return sheet.inputs
+    if found := step_tables.recordings(sheet.table, request, with_labels=False):
+        return found[1]
     count = int(np.prod([size or 0 for size in shape]))
     columns = value_table.value_columns(sheet.table, groups.candidates(sheet.table), request, count)
     return value_table.inputs(sheet.table, columns, request)

@@ -12,11 +12,10 @@ from keras_capsules._utils.errors import DataError
 from keras_capsules._utils.log import some
 from keras_capsules._utils.types import Shape
 from keras_capsules.data.formats import limits
-from keras_capsules.data.formats.arrays import arrays
 from keras_capsules.data.formats.raw_data import Format, Proposal, RawData, Unnamed
 from keras_capsules.data.formats.readings import DOUBTFUL, Reading, Request
 from keras_capsules.data.formats.split_names import sets_of, split_in
-from keras_capsules.data.formats.tables import rows, value_table, workbooks
+from keras_capsules.data.formats.tables import rows, step_tables, value_table, workbooks
 from keras_capsules.data.formats.tables.cells import (
     HEAD,
     WIDE,
@@ -24,7 +23,6 @@ from keras_capsules.data.formats.tables.cells import (
     as_cell,
     named_like,
     number,
-    numbers,
     parse_json,
     plain,
     read_cells,
@@ -35,25 +33,24 @@ from keras_capsules.data.formats.tables.cells import (
 from keras_capsules.data.formats.tables.columns import FILE_NAMES, LABEL_NAMES
 from keras_capsules.data.formats.tables.file_table import TABLE_FOLDER, Finder
 from keras_capsules.data.formats.tables.groups import unit_of
-from keras_capsules.data.listing import contents, is_image
+from keras_capsules.data.listing import contents, is_input
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", *workbooks.SUFFIXES)
-_TIME = re.compile(r"t|(time|sec|index|sample|step).*|")
 _MOST_TABLES = 50  # more in one folder are annotations, one for each image
 
 
 def _header_row(top: list[list[str]], finder: Finder, request: Request) -> tuple[int, bool]:
     """Where the table starts below any titles, and whether it starts with a header."""
     filled = [sum(map(bool, cells)) for cells in top]
-    if max(filled) >= WIDE or any(value_table.is_value_row(row) and not any(map(is_image, row)) for row in top):
+    if max(filled) >= WIDE or any(value_table.is_value_row(row) and not any(map(is_input, row)) for row in top):
         numeric = [sum(number(cell) is not None for cell in cells[:WIDE]) for cells in top]  # a short recording
         start = next(i for i, count in enumerate(filled) if count >= max(filled) / 2 or numeric[i] > max(3, count - 2))
         has_header = value_table.is_header(top[start], top[start + 1 : start + 4])
-        return start, has_header and not any(map(is_image, top[start]))
-    telling = any(is_image(cell) or value_table.is_value_cell(cell) for cells in top for cell in cells)
+        return start, has_header and not any(map(is_input, top[start]))
+    telling = any(is_input(cell) or value_table.is_value_cell(cell) for cells in top for cell in cells)
 
     def is_data(cells: list[str]) -> bool:
-        return any(is_image(c) or value_table.is_value_cell(c) if telling else finder.matches(c) for c in cells)
+        return any(is_input(c) or value_table.is_value_cell(c) if telling else finder.matches(c) for c in cells)
 
     data = [is_data(cells) for cells in top]
     end = next((i for i in range(len(top)) if all(data[i : i + 2])), None)
@@ -105,7 +102,7 @@ def _with_header(path: Path, cells: np.ndarray, lines: np.ndarray, finder: Finde
     start, named = _header_row([stripped(row) for row in cells[:HEAD]], finder, request)
     header = stripped(cells[start])
     width = max(i for i, cell in enumerate(header) if cell) + 1 if any(header) else 1
-    if not named and not any(map(is_image, header)) and any(map(value_table.is_value_row, cells[start:HEAD])):
+    if not named and not any(map(is_input, header)) and any(map(value_table.is_value_row, cells[start:HEAD])):
         width = cells.shape[1]  # recordings may differ in length
     keep = np.arange(len(cells)) >= start
     if named:  # files that were joined repeat their header, which a row of numbers cannot be told from
@@ -145,7 +142,7 @@ def read(files: Mapping[str, Path], request: Request, known: Collection[str] = (
 
 def in_folder(folder: Path) -> list[Path]:
     """The tables that might hold labels. Text files count only where their names say so."""
-    paths = [folder / name for name in contents(folder)[1] if "submission" not in name.lower()]
+    paths = [folder / name for name in contents(folder)[1] if "submission" not in name.lower() and not is_input(name)]
     candidates = [path for path in paths if path.suffix.lower() in SUFFIXES]
     lists = [path for path in paths if path.suffix.lower() == ".txt" or value_table.UCR_NAME.fullmatch(path.name)]
     if not any(split_in(path.stem) for path in candidates):
@@ -153,11 +150,13 @@ def in_folder(folder: Path) -> list[Path]:
     return candidates if len(candidates) <= _MOST_TABLES else []
 
 
-def _rank(path: Path, request: Request) -> int:
+def rank_of(path: Path, request: Request) -> int:
     """Files that are found make a table as likely as class folders. Pixels are less so: they may be a copy."""
     try:
         sheet = sheet_of(path, "train", request, head=True)
-        return 2 if sheet.holds_values else 1 if rows.names_its_images(sheet, request) else DOUBTFUL
+        if sheet.holds_values or step_tables.has_labelled_steps(sheet.table):
+            return 2
+        return 1 if rows.names_its_images(sheet, request) else DOUBTFUL
     except DataError:
         return DOUBTFUL
 
@@ -186,7 +185,7 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
     sets = sets_in(path) if path.is_dir() else {}
     for name, files in sets.items():
         others = [file for other in sets.values() if other is not files for file in other.values()]
-        rank = _rank(next(iter(files.values())), request.trial())
+        rank = rank_of(next(iter(files.values())), request.trial())
         if "train" not in files and any("train" in other for other in sets.values()):
             rank = DOUBTFUL + 1
         elif name != "splits" and "splits" in sets and (rank == DOUBTFUL or len(files) < len(sets["splits"])):
@@ -195,21 +194,7 @@ def propose(path: Path, request: Request) -> Iterator[Proposal]:
         yield Reading(name, title, functools.partial(_read_set, files, others, request), rank)
 
 
-def _down_the_columns(path: Path, channels: int) -> np.ndarray | None:
-    """The one recording of a table that has a column for each channel, perhaps after one for the time."""
-    if path.suffix.lower() in workbooks.SUFFIXES:
-        return None
-    first = read_cells(path, head=True)[0][0]
-    has_time = len(first) == channels + 1 and bool(_TIME.fullmatch(plain(first[0])))
-    if len(first) != channels + has_time or len(first) == 1 and value_table.is_value_cell(first[0]):
-        return None
-    cells, start = read_cells(path)[0], int(all(number(cell) is None for cell in first))
-    return numbers(cells[start:, int(has_time) :].ravel(), str(path)).reshape(-1, channels)
-
-
 def _inputs(path: Path, shape: Shape, request: Request) -> Unnamed:
-    if request.layout == "signal" and (recording := _down_the_columns(path, shape[1])) is not None:
-        return {str(path): arrays.inputs_in(recording[None], str(path), request)}
     return {str(path): rows.unlabelled(sheet_of(path, "test", request), shape, request)}
 
 

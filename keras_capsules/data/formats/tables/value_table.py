@@ -25,7 +25,7 @@ from keras_capsules.data.formats.tables.cells import (
     stripped,
 )
 from keras_capsules.data.formats.tables.columns import FILE_NAMES, LABEL_NAMES
-from keras_capsules.data.listing import is_image
+from keras_capsules.data.listing import is_input
 from keras_capsules.preprocessing.kinds.signal import lengths, padded
 
 PIXEL_NAMES = re.compile(r"pix(?:el)?(\d{1,9})|(\d{1,9})x(\d{1,9})")
@@ -46,7 +46,7 @@ def is_value_cell(cell: str) -> bool:
 
 def column_of_cells(table: Table) -> int | None:
     """The column that holds a whole input in each cell. The first recordings may be too short to show that."""
-    rows = table.cells[: 1 if any(map(is_image, table.cells[0])) or len(table.header) >= WIDE else HEAD]
+    rows = table.cells[: 1 if any(map(is_input, table.cells[0])) or len(table.header) >= WIDE else HEAD]
     return next((i for row in rows for i, cell in enumerate(row) if is_value_cell(cell)), None)
 
 
@@ -70,7 +70,7 @@ def is_header(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     return bool(has_names or counts_up or is_axis and texts + cells.count("") or named_like(cells, LABEL_NAMES))
 
 
-def _numbers(table: Table, columns: Sequence[int], count: int | None = None) -> np.ndarray:
+def numbers_in(table: Table, columns: Sequence[int], count: int | None = None) -> np.ndarray:
     cells = table.cells[:count]
     rows, wanted = np.empty((len(cells), len(columns)), "float32"), np.array(columns)
     for start in range(0, len(rows), _BLOCK):
@@ -91,7 +91,7 @@ def _label_at_an_end(table: Table, columns: list[int], is_likely: bool, request:
     """Of columns without telling names, the first or the last. A corner pixel is like its neighbour; a label is not."""
     if _is_ucr(table):
         return columns[0]
-    ends = np.sort(_numbers(table, columns[:2] + columns[-2:]), axis=0).T
+    ends = np.sort(numbers_in(table, columns[:2] + columns[-2:]), axis=0).T
     first, second, before, last = ends
     whole = (ends == np.floor(ends)).mean(axis=1)
     is_possible = [whole[end] == 1 and (is_likely or whole[next_to] < 0.5) for end, next_to in ((0, 1), (3, 2))]
@@ -126,7 +126,9 @@ def numbered_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
     return columns
 
 
-def value_columns(table: Table, taken: Collection[int], request: Request, steps: int | None = None) -> list[int]:
+def value_columns(
+    table: Table, taken: Collection[int], request: Request, steps: int | None = None, has_labels: bool = True
+) -> list[int]:
     """The columns that hold the inputs, in order. `taken` are known to hold something else.
 
     With a model's `steps`, or 0 for any number, the table need not have labels.
@@ -143,6 +145,8 @@ def value_columns(table: Table, taken: Collection[int], request: Request, steps:
     columns = [i for i in columns if i not in texts and not (i == columns[0] and _counts_rows(table, i))]
     if len(columns) < 4:
         raise DataError(f"{table.path} has neither a column of file names nor columns of values.")
+    if not has_labels:
+        return columns
     others = [i for i in named if i not in columns and _could_hold_labels(table, i)]
     if others or "label_column" in request.settings and len(names) < len(table.header) or len(columns) == steps:
         return columns
@@ -150,6 +154,16 @@ def value_columns(table: Table, taken: Collection[int], request: Request, steps:
     is_likely = len(columns) - 1 == steps or steps is None and (not holds_images or "signals" in request.asked)
     label = _label_at_an_end(table, columns, is_likely, request) if is_likely or not texts else None
     return [i for i in columns if i != label]
+
+
+def ends_in_labels(table: Table) -> bool:
+    """Whether the first or the last column has text, or a few whole numbers beside others."""
+    for end, inner in ((0, 1), (-1, -2)):
+        cells, beside = (set(table.column(i, HEAD)) for i in (end, inner))
+        is_whole = all((number(cell) or 0) % 1 == 0 for cell in cells)
+        if repeats(table, end) and is_whole and 1 < len(cells) <= len(beside) / 2:
+            return True
+    return False
 
 
 def _counts_rows(table: Table, column: int) -> bool:
@@ -184,7 +198,7 @@ def inputs(table: Table, columns: Sequence[int], request: Request) -> np.ndarray
     """The table's images or signals."""
     where = str(table.path)
     if len(columns) > 1:
-        rows = _numbers(table, columns)
+        rows = numbers_in(table, columns)
     else:
         cells = enumerate(table.column(columns[0]))
         each = [numbers(cell.translate(_BETWEEN).split(), table.where(row)) for row, cell in cells]

@@ -1,0 +1,1 @@
+"""A file for each recording: audio, EDF, tables and arrays."""
