@@ -110,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
     data = command("data", "show how a data set is read, without training", False)
     data.add_argument("data", metavar="SOURCE", help=DATA_HELP)
     data.add_argument("--out", metavar="DIR_OR_PNG", help="save a contact sheet of each class")
-    _add_settings(data, (*READING, "image_size", "prepare"))
+    _add_settings(data, (*READING, "image_size", "prepare", "window"))
 
     evaluate = command("evaluate", "score a model on the test split, or else on the inputs that its run held out")
     evaluate.add_argument("--data", required=True, metavar="SOURCE", help=DATA_HELP)

@@ -16,7 +16,7 @@ from keras_capsules._utils.tables import printable
 from keras_capsules.data.formats.arrays.arrays import plain_labels
 from keras_capsules.evaluation import metrics
 from keras_capsules.evaluation.curves import precision_recall_curves, roc_curves
-from keras_capsules.inference import scoring
+from keras_capsules.inference import answers, scoring
 from keras_capsules.inference.overlays import overlay, plot_signal, strongest_slice
 from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
@@ -89,10 +89,23 @@ def _batch(model: keras.Model, x: Any) -> np.ndarray:
     return x[..., None] if x.ndim < len(model.input_shape) else x
 
 
+def _answered(model: keras.Model, x: np.ndarray, multi_label: bool = False) -> answers.Arrays:
+    """The model's answers, with the matrix `decided`, which follows its thresholds."""
+    outputs, spec = answers.answer_batches(model, anatomy.batches(x)), spec_of(model)
+    unfitted = probabilities(outputs["scores"], spec.score_kind, multi_label or spec.multi_label)
+    return outputs | {"decided": answers.decided(outputs, unfitted)}
+
+
+def _named(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    """The class that `predict` gives each input as its label."""
+    outputs = _answered(model, x)
+    return outputs.get("class_id", outputs["scores"].argmax(axis=1))
+
+
 def reconstructions(model: keras.Model, x: Any, count: int = 10) -> Figure:
     """The first `count` images of `x`, above what the decoder draws from their capsules."""
     x = _batch(model, x[:count])
-    drawn, predicted = model.reconstruct(x), model.predict_on_batch(x).argmax(axis=1)
+    drawn = model.reconstruct(x, predicted := _named(model, x))
     figure, grid = _grid(2, len(x), title=0.1)
     for (top, bottom), image, drawing, label in zip(grid.T, x, drawn, predicted):
         _show(top, image, model)
@@ -107,7 +120,7 @@ def reconstructions(model: keras.Model, x: Any, count: int = 10) -> Figure:
 def explanations(model: keras.Model, x: Any, count: int = 10) -> Figure:
     """The first `count` images of `x`, above each position's share in the score of the predicted class."""
     x, spec = _batch(model, x[:count]), spec_of(model)
-    shares, predicted = explanation.explain(model, x, None), model.predict_on_batch(x).argmax(axis=1)
+    shares = explanation.explain(model, x, predicted := _named(model, x))
     figure, grid = _grid(2, len(x), title=0.1)
     for (top, bottom), image, share, label in zip(grid.T, x, shares, predicted):
         _show(top, image[strongest_slice(share)] if share.ndim == 3 else image, model)
@@ -276,46 +289,43 @@ def confusion_matrix(labels: Any, scores: Any, class_names: Sequence[str] | None
     return figure
 
 
-def worst_rows(labels: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
-    """The wrong answers in which an absent class most outscores a present one."""
+def worst_rows(labels: np.ndarray, scores: np.ndarray, count: int, decided: np.ndarray | None = None) -> np.ndarray:
+    """The wrong answers, of those that are `decided`, in which an absent class most outscores a present one."""
     present = scoring.presence(labels, scores.shape[1])
     lead = np.where(present, 0, scores).max(axis=1) - np.where(present, scores, 1).min(axis=1)
-    wrong = ~metrics.is_right(labels, scores)
+    wrong = ~metrics.is_right(labels, scores if decided is None else decided)
     order = np.argsort(-lead, kind="stable")
     return order[wrong[order]][:count]
 
 
-def suspect_labels(model: keras.Model, x: Any, titles: Sequence[tuple[str, str, str]]) -> Figure:
-    """The inputs, each under its file's name, its label and the class that is suggested for it."""
-    figure, grid = _grid(math.ceil(len(titles) / 6), 6, 1.9, 0.35)
-    for axes, values, (name, label, suggested) in zip(grid.flat, _batch(model, x), titles):
+def captioned(model: keras.Model, x: Any, captions: Sequence[Sequence[str]]) -> Figure:
+    """The inputs, each under its lines of text."""
+    figure, grid = _grid(max(1, math.ceil(len(captions) / 6)), 6, 1.9, 0.35)
+    for axes, values, lines in zip(grid.flat, _batch(model, x), captions):
         _show(axes, values, model)
-        lines = (_short(name, 24), f"labelled {_short(label, 16)}", f"suggested {_short(suggested, 16)}")
-        axes.set_title("\n".join(lines), fontsize=9, **AS_TYPED)
+        axes.set_title("\n".join(_short(line, 26) for line in lines), fontsize=9, **AS_TYPED)
     return figure
+
+
+def mistake(names: Sequence[str], label: np.ndarray, outputs: answers.Arrays, row: int) -> tuple[str, str, str]:
+    """An input's true class, its predicted one, and the probability of that; or with several labels, all of each."""
+    decided, chances = outputs["decided"][row], outputs[answers.PROBABILITIES][row]
+    true, named = (
+        (np.flatnonzero(label), np.flatnonzero(decided > THRESHOLD)) if label.ndim else ([label], [decided.argmax()])
+    )
+    first, second = (", ".join(names[int(index)] for index in indices) or "none" for indices in (true, named))
+    return first, second, ", ".join(f"{chances[index]:.1%}" for index in named)
 
 
 def worst_mistakes(model: keras.Model, x: Any, y: Any, count: int = 16) -> Figure:
     """The images that the model got wrong by the widest margin, with the true and the predicted class."""
-    x, labels, names = _batch(model, x), plain_labels(y), np.array(spec_of(model).labels)
-    scores = probabilities(model.predict(x, verbose=0), spec_of(model).score_kind, labels.ndim == 2)
-    worst = worst_rows(labels, scores, count)
-    figure, grid = _grid(max(1, math.ceil(len(worst) / 8)), 8, 1.45, 0.35)
+    x, labels = _batch(model, x), plain_labels(y)
+    outputs = _answered(model, x, labels.ndim == 2)
+    worst = worst_rows(labels, outputs[answers.PROBABILITIES], count, outputs["decided"])
+    found = (mistake(spec_of(model).labels, labels[row], outputs, row) for row in worst)
+    figure = captioned(model, x[worst], [(f"is {true}", f"predicted {named}", sure) for true, named, sure in found])
     if not len(worst):
         figure.suptitle("No mistakes")
-    for axes, index in zip(grid.flat, worst):
-        _show(axes, x[index], model)
-        if labels.ndim == 2:
-            true, predicted = (
-                ", ".join(names[row]) or "none" for row in (labels[index] > 0, scores[index] > THRESHOLD)
-            )
-        else:
-            true, predicted = names[labels[index]], names[scores[index].argmax()]
-        axes.set_title(
-            f"is {_short(true, 16)}\npredicted {_short(predicted, 16)}\n{scores[index].max():.2f}",
-            fontsize=9,
-            **AS_TYPED,
-        )
     return figure
 
 

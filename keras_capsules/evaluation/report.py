@@ -4,6 +4,7 @@ import base64
 import collections
 import contextlib
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,18 +20,23 @@ from keras_capsules._utils import outputs
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Split
-from keras_capsules.evaluation import curves, label_issues, metrics, plots, robustness, score_tables, trust
+from keras_capsules.data.formats.split_names import split_named
+from keras_capsules.evaluation import curves, label_issues, metrics, plots, robustness, score_tables, trust, verdict
 from keras_capsules.evaluation.evaluating import Scored, measured, select
 from keras_capsules.evaluation.summary import facts, layer_rows
+from keras_capsules.inference import answers, thresholds
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.explanation import NoPositions
 from keras_capsules.models.zoo import resolve
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.spec import layout_of, spec_of
 
 SAMPLE = 128  # inputs on which capsule lengths are measured
-SUSPECTS = 18  # training labels that are shown
+SHOWN = 18  # mistakes, or suspect training labels
+MOST_LISTED = 500  # mistakes
+Section = tuple[str, Any, str]  # its title, its figure or table, and how to read it
 
 
 def _cell(value: Any) -> str:
@@ -54,8 +60,8 @@ def _template() -> jinja2.Template:
     return pages.get_template("report.html.jinja")
 
 
-def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
-    rows = score_tables.trust(result)
+def _trust_sections(result: dict[str, Any]) -> Iterator[Section]:
+    rows = score_tables.trust(result, score_tables.PERCENT)
     yield (
         "Confidence",
         rows["confidence"],
@@ -74,26 +80,26 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
         )
 
 
-def _label_sections(model: keras.Model, training: Scored) -> Iterator[tuple[str, Any, str]]:
+def _label_sections(model: keras.Model, training: Scored) -> Iterator[Section]:
     spec = spec_of(model)
     assert training.signals and spec.calibration
     issues = label_issues.ranked(training.split, training.signals["scores"], spec.calibration, spec.labels)
-    if not (shown := [issue for issue in issues[:SUSPECTS] if issue.score > 0.5]):
+    if not (shown := [issue for issue in issues[:SHOWN] if issue.score > 0.5]):
         return
-    titles = [(Path(issue.input).name, issue.label, issue.suggested) for issue in shown]
+    titles = [(Path(issue.input).name, f"labelled {issue.label}", f"suggested {issue.suggested}") for issue in shown]
     yield (
         "Suspect training labels",
-        plots.suspect_labels(model, training.split.inputs([issue.row for issue in shown]), titles),
+        plots.captioned(model, training.split.inputs([issue.row for issue in shown]), titles),
         f"{label_issues.summary(issues)} These are the ones that a head fitted without them contradicts most.",
     )
     yield (
         "Their files",
-        [label_issues.COLUMNS, *(issue[: len(label_issues.COLUMNS)] for issue in shown)],
+        [label_issues.COLUMNS, *((x.input, x.label, x.suggested, f"{x.score:.1%}") for x in shown)],
         f"The score is the probability of the suggestion against the label. The run's {label_issues.FILE} has all.",
     )
 
 
-def _robustness_section(model: keras.Model, split: Split) -> Iterator[tuple[str, Any, str]]:
+def _robustness_section(model: keras.Model, split: Split) -> Iterator[Section]:
     rows = robustness.measure(model, split)
     plain, cut = (
         rows[0][key] is not None and score_tables.with_interval(rows[0][key], rows[0]["intervals"][key], ".1%")
@@ -112,41 +118,59 @@ def _robustness_section(model: keras.Model, split: Split) -> Iterator[tuple[str,
         yield "Does routing help?", "", text
 
 
-def _sections(
-    model: keras.Model, split: Split, scores: np.ndarray, result: dict[str, Any], training: Scored | None
-) -> Iterator[tuple[str, Any, str]]:
-    """Each section that applies: its title, its figure or table, and how to read it.
+def _mistake_sections(model: keras.Model, split: Split, answered: answers.Arrays, draws: bool) -> Iterator[Section]:
+    worst = plots.worst_rows(split.labels, answered[answers.PROBABILITIES], len(split), answered["decided"])
+    if not len(worst):
+        return
+    files = [f"row {name}" if name.isdecimal() else name for name in split.take(worst[:MOST_LISTED]).names()]
+    rows = [
+        (file, *plots.mistake(spec_of(model).labels, split.labels[row], answered, row))
+        for file, row in zip(files, worst)
+    ]
+    if draws:
+        captions = [(Path(file).name, f"is {true}", f"predicted {named}", sure) for file, true, named, sure in rows]
+        yield (
+            "Worst mistakes",
+            plots.captioned(model, split.inputs(worst[:SHOWN]), captions[:SHOWN]),
+            "The wrong answers that the model was surest of, with its probability. Wrong labels tend to turn up here.",
+        )
+    which = f"All {len(worst):,}" if len(rows) == len(worst) else f"The first {len(rows):,} of {len(worst):,}"
+    yield "Mistakes by file", [("input", "label", "predicted", "probability"), *rows], f"{which}, the worst first."
 
-    `training` has the inputs that the model's run has cross-validated. They may be the ones that are scored.
-    """
-    names, labels, kind = spec_of(model).labels, split.labels, layout_of(split.input_shape)
-    can_be_drawn = kind != "vector"
+
+def _varied(split: Split) -> np.ndarray:
+    """Up to ten inputs, of as many classes as there are."""
     shuffled = np.random.default_rng(0).permutation(len(split))
-    has_backbone = Backbone.find(model) is not None
-    sample = split.inputs(shuffled[: SAMPLE // 8 if has_backbone else SAMPLE])
-    _, firsts = np.unique(labels[shuffled], return_index=True, axis=0)
-    varied = split.inputs(shuffled[list(dict.fromkeys([*firsts[:10], *range(min(10, len(split)))]))[:10]])
+    _, firsts = np.unique(split.labels[shuffled], return_index=True, axis=0)
+    return split.inputs(shuffled[list(dict.fromkeys([*firsts[:10], *range(min(10, len(split)))]))[:10]])
 
-    per_class = sorted(result["per_class"], key=lambda row: (not row["count"], row["f1"]))
+
+def _sections(
+    model: keras.Model, scored: Scored, answered: answers.Arrays, result: dict[str, Any]
+) -> Iterator[Section]:
+    """Those that apply, for the person who decides."""
+    split, training = scored.split, scored if scored.signals else scored.training
+    names, labels, decided = spec_of(model).labels, split.labels, answered["decided"]
+    can_be_drawn = layout_of(split.input_shape) != "vector"
     yield (
         "Scores by class",
-        score_tables.classes(per_class),
+        score_tables.classes(verdict.weakest_first(result["per_class"]), score_tables.PERCENT),
         "The weakest class comes first. Low sensitivity, or recall: its inputs are missed. Low specificity or "
         "precision: it takes others' inputs. The 95% intervals are in brackets.",
     )
     if result["auc"] is not None:
         yield (
             "ROC and precision-recall curves",
-            curves.both(labels, scores, names),
+            curves.both(labels, answered["scores"], names),
             "Each class against the rest, as the threshold on its probability falls. AP is the average precision.",
         )
     if not split.multi_label:
         yield (
             "Confusion matrix",
-            plots.confusion_matrix(labels, scores, names),
+            plots.confusion_matrix(labels, decided, names),
             "Each row is a true class, spread over the model's answers. Anything off the diagonal is a mistake.",
         )
-        pairs = collections.Counter((names[a], names[b]) for a, b in zip(labels, scores.argmax(axis=1)) if a != b)
+        pairs = collections.Counter((names[a], names[b]) for a, b in zip(labels, decided.argmax(axis=1)) if a != b)
         if pairs and len(names) > 20:
             yield (
                 "Most frequent confusions",
@@ -154,25 +178,23 @@ def _sections(
                 "The darkest cells off the diagonal, by name.",
             )
     yield from _trust_sections(result)
+    # The worst mistakes of a cross-validation are its suspect labels, which are drawn below.
+    yield from _mistake_sections(model, split, answered, can_be_drawn and not scored.signals)
     if training:
         yield from _label_sections(model, training)
-    if (
-        can_be_drawn
-        and not (training and training.split is split)
-        and len(worst := plots.worst_rows(labels, scores, 16))
-    ):
-        yield (
-            "Worst mistakes",
-            plots.worst_mistakes(model, split.inputs(worst), labels[worst]),
-            "The wrong answers that the model was surest of, with its probability. Wrong labels tend to turn up here.",
-        )
     with contextlib.suppress(NoPositions):
         if can_be_drawn:
             yield (
                 "Where it looked",
-                plots.explanations(model, varied),
+                plots.explanations(model, _varied(split)),
                 "Red places gave more than the median share of the predicted class's score.",
             )
+
+
+def _research_sections(model: keras.Model, split: Split) -> Iterator[Section]:
+    kind, has_backbone = layout_of(split.input_shape), Backbone.find(model) is not None
+    can_be_drawn, varied = kind != "vector", _varied(split)
+    sample = split.inputs(np.random.default_rng(0).permutation(len(split))[: SAMPLE // 8 if has_backbone else SAMPLE])
     if can_be_drawn and anatomy.decoder_of(model) is not None:
         yield (
             "Reconstructions",
@@ -209,6 +231,16 @@ def _sections(
     )
 
 
+def _data_name(source: Any) -> str | None:
+    """That of a folder, a file or a data set. A folder such as `test` says little without its parent."""
+    if not isinstance(source, (str, os.PathLike)):
+        return None
+    if not (path := Path(source).expanduser()).exists():
+        return str(source)
+    path = Path(os.path.abspath(path))
+    return f"{path.parent.name}/{path.name}" if split_named(path.stem) else path.name
+
+
 def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = None, **options: Any) -> Path:
     """Writes `out_dir/index.html`, a page of scores and plots that needs no other file, and returns its path.
 
@@ -219,23 +251,27 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     scored = select(model, source, may_recall=unknown is None, lists_training=True, **options)
     split, scope = scored.split, scored.scope
     answered, result = measured(model, scored, unknown)
-    scores = answered["scores"]
     intervals = result["intervals"]
     calibration, groups = spec_of(model).calibration, result["groups"]
     # A model stores no count of its validation groups, which are taken to be as large as these.
     gap = calibration and trust.gap(
         calibration.get("accuracy"), calibration["count"] * groups / len(split), result["accuracy"], groups
     )
+    spec = spec_of(model)
+    plural = KINDS[spec.input_kind].plural
     page = _template().render(
-        name=model.name,
-        tiles=[(metrics.SCORES[key], result[key], *ends) for key, ends in intervals.items() if key in metrics.SCORES],
-        facts=[
-            *list(facts(model).items())[1:],
-            ("Scored on", f"{scope}: {len(split):,} inputs"),
-            ("Intervals", score_tables.resampled(result)),
-            *[("Caution", gap)] * bool(gap),
+        name=_data_name(source) or f"{len(split):,} {plural}",
+        verdict=verdict.sentences(result, split.labels, answered["decided"], spec.labels, plural, scope),
+        cautions=[*thresholds.rules(spec), *[f"Caution: {gap}"] * bool(gap)],
+        tiles=[
+            (metrics.SCORES[key], "{:.3f}" if key == "auc" else "{:.1%}", result[key], *ends)
+            for key, ends in intervals.items()
+            if key in metrics.SCORES
         ],
-        sections=_sections(model, split, scores, result, scored if scored.signals else scored.training),
+        resampled=score_tables.resampled(result),
+        sections=_sections(model, scored, answered, result),
+        facts=list(facts(model).items()),
+        research=_research_sections(model, split),
     )
     outputs.write_text(path, page)
     return path

@@ -6,6 +6,7 @@ from typing import Any
 from keras_capsules.evaluation.metrics import SCORES
 
 Rows = list[list[Any]]
+PERCENT = ".1%"
 HEADER = ["measure", "value (95% interval)"]
 CLASS_SCORES = {name: name for name in ("sensitivity", "specificity", "precision")} | {"f1": "F1", "auc": "AUC"}
 
@@ -18,6 +19,8 @@ def with_interval(value: float | None, interval: Sequence[float] | None, form: s
 
 
 def _cell(result: Mapping[str, Any], key: str, form: str = ".4f", factor: float = 1) -> str:
+    if form == PERCENT and key in ("auc", "mistake_auroc"):  # an area is no share of the inputs
+        form = ".3f"
     return with_interval(result[key], result["intervals"].get(key), form, factor)
 
 
@@ -36,7 +39,7 @@ def robustness(rows: Sequence[Mapping[str, Any]]) -> Rows:
     return [["change", "amount", *keys], *cells]
 
 
-def trust(result: Mapping[str, Any]) -> dict[str, Rows]:
+def trust(result: Mapping[str, Any], form: str = ".4f") -> dict[str, Rows]:
     """The tables `confidence`, `coverage` and perhaps `unknown`."""
     known, unknown = result["trust"], result.get("unknown")
     sure = "confidence" if known["calibrated"] else "probability (not calibrated)"
@@ -46,9 +49,12 @@ def trust(result: Mapping[str, Any]) -> dict[str, Rows]:
         "mistake_auroc": "AUROC of right against wrong answers",
         "known": "share that is known",
     }
-    coverage = ([row["coverage"], row["least_confidence"], _cell(row, "accuracy")] for row in known["coverage"])
+    coverage = (
+        [format(row["coverage"], form), format(row["least_confidence"], form), _cell(row, "accuracy", form)]
+        for row in known["coverage"]
+    )
     tables: dict[str, Rows] = {
-        "confidence": [HEADER, *([title, _cell(known, key)] for key, title in titles.items())],
+        "confidence": [HEADER, *([title, _cell(known, key, form)] for key, title in titles.items())],
         "coverage": [["coverage", f"least {sure}", "accuracy"], *coverage],
     }
     if unknown:
@@ -56,7 +62,7 @@ def trust(result: Mapping[str, Any]) -> dict[str, Rows]:
             [f"AUROC of {signal.replace('_', ' ')}", with_interval(value, unknown["intervals"]["auroc"][signal])]
             for signal, value in unknown["auroc"].items()
         )
-        rejected = ["share that is rejected", _cell(unknown, "rejected")]
+        rejected = ["share that is rejected", _cell(unknown, "rejected", form)]
         tables["unknown"] = [HEADER, ["unknown inputs", unknown["count"]], rejected, *signals]
     return tables
 

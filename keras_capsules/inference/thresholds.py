@@ -80,10 +80,14 @@ def chosen(
     )
 
 
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0.001 <= share <= 0.999 else f"{share:.4%}"
+
+
 def rules(spec: ModelSpec) -> list[str]:
     """Each threshold in words."""
     return [
-        f"The model names {spec.labels[point['class_id']]} from a probability of {100 * point['threshold']:.3g}%, "
-        f"a threshold that was set for a sensitivity of {100 * point['target']:g}%."
+        f"The model answers {spec.labels[point['class_id']]} when its probability is at least "
+        f"{_percent(point['threshold'])}. That threshold was set for a sensitivity of {100 * point['target']:g}%."
         for point in of(spec)
     ]

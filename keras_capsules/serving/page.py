@@ -49,15 +49,15 @@ def _layout(answers: Answers, uploads: Uploads) -> None:
             takers, drawing = _inputs(answers)
         with gr.Column(scale=2, min_width=300):
             result = gr.HTML(rendered("waiting"), elem_id="result")
-    with gr.Row(visible="hidden") as capsule_row:
-        with gr.Column(scale=1, min_width=240):
-            reconstruction = gr.HTML(elem_id="reconstruction")
-            reset = gr.Button("Reset the sliders", size="sm")
-        with gr.Column(scale=4), gr.Row(elem_id="sliders"):
-            sliders = [
-                gr.Slider(-REACH, REACH, 0, step=0.01, label=f"Dimension {index}", min_width=190, buttons=[])
-                for index in range(answers.dimensions)
-            ]
+            with gr.Row(visible="hidden") as capsule_row:
+                with gr.Column(scale=1, min_width=170):
+                    reconstruction = gr.HTML(elem_id="reconstruction")
+                    reset = gr.Button("Reset the sliders", size="sm")
+                with gr.Column(scale=3, min_width=280), gr.Row(elem_id="sliders"):
+                    sliders = [
+                        gr.Slider(-REACH, REACH, 0, step=0.005, label=f"Dimension {index}", buttons=[])
+                        for index in range(answers.dimensions)
+                    ]
     capsules = gr.Textbox(visible="hidden")  # the browser keeps them, so the server keeps nothing of a visitor
     outputs = [result, capsules, reconstruction, capsule_row, *sliders]
 

@@ -28,7 +28,7 @@ from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.servable import Servable
 from keras_capsules.spec import ModelSpec, layout_of
 
-REACH = 0.25  # of a slider, as in Sabour et al. (2017)
+REACH = 0.15  # of a slider: about three standard deviations of a dimension within a class of digits
 MOST_ROWS = 200  # that are shown; the download has all
 
 _templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)

@@ -2,9 +2,11 @@ import base64
 import re
 from xml.etree import ElementTree
 
+import keras
 import numpy as np
 import pytest
 from helpers import ARCHITECTURES, TINY, numpy, patterns, small_model
+from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.evaluation import robustness
@@ -25,13 +27,41 @@ def test_the_page_stands_alone_and_shows_names_as_typed(cli, tmp_path):
     assert (status, error) == (0, "") and "DynamicRouting" in out and "অ漢" in out
     [path] = (tmp_path / "report").glob("[!.]*")
     page = path.read_text(encoding="utf-8")
-    assert len(sections(path)) == page.count("</p></section>") == 13
+    assert len(sections(path)) == page.count("</p></section>") == 14
+    shown, closed = page.split("<details><summary>For researchers")
+    assert "<title>set.npz</title>" in page and "<h2>Couplings" in closed and "<h2>Layers" not in shown
+    assert not re.search(r"\d\.\d\d+%", page)
     assert "&lt;b&gt;&amp;" in page and "<b>&" not in page and not re.search('(src|href)="(?!data:)', page)
-    assert page.count("95% interval: ") == 4
+    assert page.count("95% interval: ") == 5
     curves = ElementTree.fromstring(base64.b64decode(re.search('alt="ROC and[^"]*" src="[^,]*,([^"]*)', page)[1]))
     assert all(f"{name} (AUC " in "".join(curves.itertext()) for name in NAMES)
     matrix = ElementTree.fromstring(base64.b64decode(re.search('alt="Confusion matrix" src="[^,]*,([^"]*)', page)[1]))
     assert set(NAMES) <= set(matrix.itertext())
+
+
+def test_the_verdict_and_the_mistakes_follow_a_threshold(tmp_path):
+    inputs = keras.Input((1, 24, 1))
+    scores = keras.layers.Dense(3, kernel_initializer="identity")(keras.layers.Flatten()(inputs))
+    model = kc.models.CapsuleModel(inputs, scores, class_names=["good", "cracked", "bent"])
+    random = np.random.default_rng(0)  # the model ignores those pixels, but they keep the images from being duplicates
+    cases = {"good": [[9, 0, 0]] * 26 + [[6, 5, 0]] * 4, "cracked": [[0, 9, 0]] * 18 + [[6, 5, 0]] * 2}
+    for name, images in (cases | {"bent": [[0, 0, 9]] * 7 + [[9, 0, 1]] * 3}).items():
+        (folder := tmp_path / "welds" / "val" / name).mkdir(parents=True)
+        for index, pixels in enumerate(images):
+            Image.fromarray(np.array([[*pixels, *random.integers(0, 256, 21)]], "uint8")).save(
+                folder / f"{name}-{index}.png"
+            )
+    with pytest.warns(UserWarning, match="no record"):
+        kc.calibrate(model, folder.parent, sensitivity={"cracked": 0.95})
+    page = kc.write_report(model, folder.parent, tmp_path / "report").read_text("utf-8")
+    first, second, third = re.findall("<p>(.*)</p>", page)[:3]
+    assert "<h1>welds/val</h1>" in page and first.startswith("The model is right on 88.3% of 60 images (95% interval")
+    assert (
+        second == "Always naming the largest class, good, would be right on 50.0%, so the model does better than that."
+    )
+    assert third == "Its weakest class is bent: it finds 7 of 10 (70.0%), and most often mistakes it for good."
+    wrong = {f"good-{index}" for index in range(26, 30)} | {f"bent-{index}" for index in range(7, 10)}
+    assert set(re.findall(r"(\w+-\d+)\.png", page)) == wrong and "answers cracked when" in page
 
 
 def test_the_page_leaves_out_what_a_model_lacks(tmp_path):
@@ -46,6 +76,7 @@ def test_the_page_leaves_out_what_a_model_lacks(tmp_path):
         "Confidence",
         "Accuracy against coverage",
         "Worst mistakes",
+        "Mistakes by file",
         "Affine changes",
         "Layers",
     ]
