@@ -212,10 +212,12 @@ def fit(model: keras.Model, data: TrainingData, plan: Plan, folder: RunFolder, o
             seen = dataclasses.replace(seen, chose_epoch=seen.chose_epoch or chooses)
             model.multi_label |= data.train.multi_label
             model.spec = model.spec.replace(seen=seen)
-        trained, inputs, verbose = model, data, options.verbose and folder.replicas.writes
+        trained, inputs, pace, verbose = model, data, None, options.verbose and folder.replicas.writes
         if plan.caches_features and (frozen := features.frozen_backbone(model)):
+            frozen = features.for_many(frozen, data) if plan.is_solved else frozen
             trained, data = features.head_and_features(model, frozen, data, options.cache, verbose)
-        job = Learning(model, trained, data, inputs, plan, folder, options.cache, verbose)
+            pace = features.pace(frozen)
+        job = Learning(model, trained, data, inputs, plan, folder, options.cache, verbose, pace)
         state, scored = (
             job.solve()
             if plan.is_solved

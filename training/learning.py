@@ -18,6 +18,7 @@ from keras_capsules.evaluation import label_issues
 from keras_capsules.inference import answers, calibration, cross_validated, scoring
 from keras_capsules.inference.probabilities import THRESHOLD
 from keras_capsules.models.architectures.table import HEAD, ROCKET
+from keras_capsules.models.backbones import rounding
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.backbones.vit import blocks_of
 from keras_capsules.spec import Calibration, HasSpec, spec_of
@@ -25,7 +26,7 @@ from keras_capsules.training.config.plan import Plan
 from keras_capsules.training.loop import adapters, cross_validation, features
 from keras_capsules.training.loop.cross_validation import OutOfFold
 from keras_capsules.training.loop.distillation import Teacher
-from keras_capsules.training.loop.evaluator import SUMMARY, Evaluator, save, score, summarized
+from keras_capsules.training.loop.evaluator import SUMMARY, Evaluator, save, summarized
 from keras_capsules.training.loop.feed import TrainingData, sample_weights
 from keras_capsules.training.loop.trainer import Trainer
 from keras_capsules.training.runs.checkpoints import Checkpoint
@@ -51,6 +52,7 @@ class Learning:
         data: The splits as `trained` takes them.
         inputs: The splits as `model` takes them.
         cache: The folder that keeps features.
+        pace: The seconds that one input's features have taken.
         method: What `metrics.json` says of how the validation scores were made.
     """
 
@@ -62,6 +64,7 @@ class Learning:
     folder: RunFolder
     cache: Path | None
     verbose: bool
+    pace: float | None
     method: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def say(self, text: str) -> None:
@@ -98,7 +101,7 @@ class Learning:
             )
         features.solve(head, self._training(self.data), self.plan)
 
-        scored = {name: score(head, split, self.plan) for name, split in self._held_out.items()}
+        scored = {name: self._scored(name) for name in self._held_out}
         fitted = calibration.on_split(head, self.data.validation)
         fitted = fitted if fitted and fitted["count"] >= calibration.FEW_INPUTS else of_folds or fitted
         if held is not None:
@@ -116,12 +119,20 @@ class Learning:
         save(self.model, self.folder)
         row = {f"val_{key}": value for key, value in scored.get("val", {}).items() if key in (*SUMMARY, "loss")}
         row = {"epoch": 0, "phase": "solved"} | row | {"seconds": round(time.monotonic() - started, 1)}
-        if self.verbose and self.plan.quality == "fast" and blocks_of(self.model):
-            seconds = adapters.seconds_for(
-                self.model, self._training(self.inputs), sum(map(len, self._held_out.values()))
-            )
+        if self.pace and self.plan.quality == "fast" and blocks_of(self.model):
+            seconds = adapters.seconds_for(self.pace, len(train), sum(map(len, self._held_out.values())))
             self.say(f"--quality best also tries fine-tuning, in about {math.ceil(seconds / 60)} min more.")
         return Checkpoint([row | {"precision": "float32"}]), scored
+
+    def _scored(self, name: str) -> dict[str, Any]:
+        """A held-out split, with the labels that the whole model gives in float32."""
+        split, inputs = self._held_out[name], self.inputs.test if name == "test" else self.inputs.validation
+        assert isinstance(inputs, Split) and self.inputs.source is not None
+        scores = scoring.scores_of(self.trained, scoring.batches_of(split))
+        is_rounded = rounding.pays(self.model, sum(map(len, self.inputs.source.splits.values())))
+        if is_rounded and len(rows := rounding.near_ties(scores, split.multi_label)):
+            scores[rows] = scoring.scores_of(self.model, scoring.batches_of(inputs.take(rows)))
+        return summarized(spec_of(self.trained), split, split.labels, scores, self.plan)
 
     @staticmethod
     def _training(data: TrainingData) -> Split:
@@ -148,7 +159,8 @@ class Learning:
         (before, labels), frozen = self._answers(self.data, is_held), backbone.network.get_weights()
         self.say(f"Fine-tuning the backbone on {np.sum(~is_held):,} inputs.")
         adapters.tune(self.model, train.take(~is_held), self.inputs, self.plan, self.cache, self.verbose)
-        _, data = features.head_and_features(self.model, backbone, self.inputs, self.cache, self.verbose)
+        tuned = features.for_many(backbone, self.inputs)
+        _, data = features.head_and_features(self.model, tuned, self.inputs, self.cache, self.verbose)
         after, _ = self._answers(data, is_held)
 
         rights = [_rights(labels, signals["scores"]) for signals in (before, after)]

@@ -18,7 +18,7 @@ from keras_capsules._utils.chains import chained_layers, forces_training
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
 
-LEAST_TO_PREDICT = 16  # inputs in a batch; fewer do not repay calling a kernel
+LEAST_TO_PREDICT = 8  # inputs in a batch; fewer do not repay calling a kernel
 USUAL_BATCH = 64  # taken for a batch whose size the graph leaves open
 Replacement = tuple[keras.Layer, str, Callable[..., Tensor]]
 _changing = threading.Lock()

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+from pathlib import Path
 
 import cpuinfo
 import keras
@@ -75,8 +76,9 @@ def has_avx512() -> bool:
 
 @functools.cache
 def has_bfloat16() -> bool:
-    """Whether the CPU has instructions that multiply in bfloat16. Asking takes a second."""
-    flags = set(cpuinfo.get_cpu_info().get("flags", ()))
+    """Whether the CPU has instructions that multiply in bfloat16."""
+    listed = Path("/proc/cpuinfo")  # where it exists, it spares the second that `cpuinfo` takes
+    flags = set(listed.read_text().split() if listed.exists() else cpuinfo.get_cpu_info().get("flags", ()))
     return bool(flags & {"avx512_bf16", "avx512bf16", "amx_bf16", "bf16"}) and not _onednn_is_held_below_avx512()
 
 

@@ -27,6 +27,7 @@ from keras_capsules.training.config import effects
 from keras_capsules.training.config.recipe_files import read_settings
 from keras_capsules.training.config.settings import AUTO, Settings, layered
 from keras_capsules.training.fitting import FitOptions
+from keras_capsules.training.loop import features
 from keras_capsules.training.loop.devices import Replicas
 from keras_capsules.training.loop.objective import OneLabelOnly
 
@@ -98,7 +99,7 @@ def _probe(candidate: Candidate, folders: Folders, verbose: bool) -> Runner:
     def model(fold: int) -> probe.Probe:
         has_features = plan.backbone is not None or plan.model == ROCKET
         backbone = Backbone.find(candidate.build(fold, plan)) if has_features else None
-        return probe.Probe(plan, backbone, folders.root, verbose)
+        return probe.Probe(plan, backbone and features.for_many(backbone, candidate.folds[fold]), folders.root, verbose)
 
     model(0)  # so that a backbone which cannot be used is refused before any training
 

@@ -1,6 +1,8 @@
 """Running a model for its class scores."""
 
+import functools
 import math
+import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -8,14 +10,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsules._kernels import convolution
+from keras_capsules._kernels import convolution, extensions, hardware, xla
 from keras_capsules.data.dataset import Split, check_pixels
 from keras_capsules.models import steps
-from keras_capsules.models.copying import inference_copy
+from keras_capsules.models.backbones import rounding
+from keras_capsules.models.backbones.vit import blocks_of
+from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.zoo import resolve
 from keras_capsules.spec import HasSpec, spec_of
 
-MANY_INPUTS = 500
+Step = Callable[[np.ndarray], Any]
 _RETRAIN = "Train it again with a lower --learning-rate, or without --mixed-precision."
 
 
@@ -48,19 +52,50 @@ def check_model(model: Any, source: Any = None) -> None:
             raise ValueError(f"{name} has NaN or infinite weights in {weight.path}. {_RETRAIN}")
 
 
-def compiled(model: keras.Model, ask: steps.Ask) -> Callable[[np.ndarray], Any]:
-    """`ask(model, images)` from a batch to arrays, as one graph. `ask` must be the same object in each call."""
-    return steps.compiled(model, ask, model.calibration if isinstance(model, HasSpec) else None)
+def _side_by_side(model: keras.Model, step: Step) -> Step:
+    """A transformer has many small ops, between which a CPU's cores idle. Two halves of a batch fill those gaps."""
+    if not steps.kept(model, "halves", lambda: xla.is_off_by_default() and hardware.threads() > 1 and blocks_of(model)):
+        return step
+
+    def run(batch: np.ndarray) -> Any:
+        if len(batch) < 4 or len(batch) % 2:
+            return step(batch)
+        halves: list[Any] = np.split(batch, 2)
+        extensions.in_threads(lambda index: operator.setitem(halves, index, step(halves[index])), 2)
+        return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *halves)
+
+    return run
+
+
+def compiled(model: keras.Model, ask: steps.Ask) -> Step:
+    """`ask(model, images)` from a batch to a dictionary of arrays, as one graph. `ask` must stay the same object."""
+    exact = _side_by_side(model, steps.compiled(model, ask, model.calibration if isinstance(model, HasSpec) else None))
+    if (rounded := steps.kept(model, "rounded", lambda: None)) is None:
+        return exact
+
+    def run(batch: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = compiled(rounded, ask)(batch)
+        if len(rows := rounding.near_ties(outputs["scores"], model.multi_label)):
+            for key, values in exact(batch[rows]).items():
+                outputs[key][rows] = values
+        return outputs
+
+    return run
 
 
 def scores_of(model: keras.Model, batches: Iterable[np.ndarray]) -> np.ndarray:
-    outputs = (keras.tree.flatten(convolution.pad_single_batch(model.predict_on_batch, batch))[0] for batch in batches)
-    return np.concatenate([np.asarray(output, "float32") for output in outputs])
+    step = _side_by_side(model, functools.partial(convolution.pad_single_batch, model.predict_on_batch))
+    return np.concatenate([np.asarray(keras.tree.flatten(step(batch))[0], "float32") for batch in batches])
 
 
 def for_inference(model: keras.Model, count: int) -> keras.Model:
-    """The model that scores `count` inputs soonest. Folding its batch norms takes as long as a few hundred do."""
-    return inference_copy(model) if count >= MANY_INPUTS and isinstance(model, HasSpec) else model
+    """A model with which `compiled` scores `count` inputs soonest."""
+    if not isinstance(model, CapsuleModel) or not rounding.pays(model, count):
+        return model
+    twin = CapsuleModel(model.inputs, model.outputs, model.name)  # of the same layers
+    twin.spec = model.spec
+    steps.kept(twin, "rounded", lambda: rounding.rounded_copy(model))
+    return twin
 
 
 def finite(scores: np.ndarray) -> np.ndarray:

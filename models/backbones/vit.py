@@ -57,7 +57,7 @@ class TransformerBlock(layers.Layer):
     """
 
     def __init__(self, heads: int, hidden_dim: int, epsilon: float, rank: int = 0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs, autocast=False)  # tokens that come in float32 are summed in it
         self.heads, self.hidden_dim, self.epsilon, self.rank = heads, hidden_dim, epsilon, rank
 
     def build(self, input_shape: Shape) -> None:
@@ -98,12 +98,12 @@ class TransformerBlock(layers.Layer):
         exact = ops.cast(x, "float32")
         centred = exact - ops.mean(exact, axis=1, keepdims=True)
         scale = STEP * ops.rsqrt(ops.mean(ops.square(centred), axis=1, keepdims=True) + self.epsilon)
-        return self._product(ops.cast(centred * scale, x.dtype), index, STEP * self.biases[index])
+        return self._product(ops.cast(centred * scale, self.compute_dtype), index, STEP * self.biases[index])
 
-    def _residual(self, x: Tensor, index: int) -> Tensor:
+    def _added(self, tokens: Tensor, x: Tensor, index: int) -> Tensor:
         if self.compute_dtype == "float16":  # in which a result of 1,024 would overflow before it is scaled
-            return self._product(STEP * x, index, STEP * self.biases[index])
-        return STEP * self._product(x, index, self.biases[index])
+            return tokens + ops.cast(self._product(STEP * x, index, STEP * self.biases[index]), tokens.dtype)
+        return tokens + STEP * ops.cast(self._product(x, index, self.biases[index]), tokens.dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
         _, tokens, dim = inputs.shape
@@ -111,8 +111,8 @@ class TransformerBlock(layers.Layer):
         by_head = ops.reshape(self._widened(x, 0), (-1, tokens, 3, self.heads, dim // self.heads))
         queries, keys, values = ops.unstack(ops.transpose(by_head, (2, 0, 3, 1, 4)), 3)
         attention = ops.softmax(ops.matmul(queries, ops.swapaxes(keys, 2, 3)))  # the queries are scaled already
-        x = x + self._residual(ops.reshape(ops.swapaxes(ops.matmul(attention, values), 1, 2), (-1, dim)), 1)
-        x = x + self._residual(ops.gelu(self._widened(x, 2), approximate=False), 3)
+        x = self._added(x, ops.reshape(ops.swapaxes(ops.matmul(attention, values), 1, 2), (-1, dim)), 1)
+        x = self._added(x, ops.gelu(self._widened(x, 2), approximate=False), 3)
         return ops.reshape(x, (-1, tokens, dim))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -98,9 +98,8 @@ def test_the_plain_command_runs_the_body_once_and_gives_an_ordinary_model(cached
     assert "cross-validat" in cli("evaluate", run, "--data", tmp_path / "photos")[1].lower()
     assert cli("inspect", run, "--data", tmp_path / "photos", "--out", tmp_path / "report")[0] == 0
     assert "cross-validat" in next((tmp_path / "report").glob("*.html")).read_text("utf-8").lower()
-    computed = batches.count("backbone")
     assert cli("train", "--model", "auto", "--out", run)[0] == 0
-    assert batches.count("backbone") - computed <= 2  # only to tell how long fine-tuning would take
+    assert batches.count("backbone") == 5
 
     shutil.rmtree(offline)
     model, new = keras.saving.load_model(run / "model.keras"), photos(20, seed=1)

@@ -5,13 +5,13 @@ import csv
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, SMALL_BACKBONE, numpy, photos
+from helpers import ROOT, SMALL_BACKBONE, needs_tensorflow, numpy, photos
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 import keras_capsules as kc
-from keras_capsules.models.backbones import vit
+from keras_capsules.models.backbones import rounding, vit
 from keras_capsules.models.backbones.loading import named_backbone
 from keras_capsules.models.head import capsule_head
 from keras_capsules.models.zoo import resolve
@@ -114,3 +114,18 @@ def test_quality_best_keeps_only_a_gain_and_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(adapters, "_trained", None)  # the adapters are on disk
     run = kc.training.train(out_dir=tmp_path, **settings)
     assert run.metrics["fine_tuned"] is True and is_tuned(run) and run.metrics["val_count"] == 6
+
+
+@needs_tensorflow
+def test_rounded_products_change_no_label(tmp_path, monkeypatch):
+    monkeypatch.setattr(rounding, "pays", lambda model, count: True)
+    x = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), "uint8")
+    np.savez(tmp_path / "set.npz", x_train=x[:40], y_train=np.arange(40) % 2, x_test=x[40:], y_test=np.arange(60) % 2)
+    run = kc.training.train(data=tmp_path / "set.npz", **SMALL)
+    exact = numpy(run.model(x[40:].astype("f")))
+    rows = kc.predict(run.model, x[40:], all_scores=True)
+    ties = rounding.near_ties(exact, False)
+    for scores in (run.test_scores, np.array([list(row["scores"].values()) for row in rows])):
+        np.testing.assert_array_equal(scores.argmax(axis=1), exact.argmax(axis=1))
+        errors = np.abs(scores - exact).max(axis=1)
+        assert np.median(errors[ties]) < 1e-5 < errors.max() < 0.05

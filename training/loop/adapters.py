@@ -2,7 +2,6 @@
 
 import dataclasses
 import shutil
-import time
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,9 @@ import numpy as np
 from keras_capsules._utils import files
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Split
-from keras_capsules.inference import scoring
+from keras_capsules.models.backbones import rounding
 from keras_capsules.models.backbones.backbone import Backbone
-from keras_capsules.models.backbones.vit import blocks_of
+from keras_capsules.models.backbones.vit import TransformerBlock, blocks_of
 from keras_capsules.models.copying import rebuild
 from keras_capsules.models.fingerprints import weights_fingerprint
 from keras_capsules.training.config.plan import Plan
@@ -37,21 +36,19 @@ def epochs_for(count: int) -> int:
     return min(6, max(2, round(INPUTS_SEEN / count)))
 
 
-def seconds_for(model: keras.Model, train: Split, others: int) -> float:
-    """About how long it would take to tune on `train`, and to compute the features of those and so many `others`."""
-    backbone, batch = Backbone.find(model), train.inputs(np.resize(np.arange(len(train)), features.BATCH_SIZE))
-    assert backbone is not None
-    for _ in range(2):  # the first may trace the network
-        started = time.monotonic()
-        scoring.scores_of(backbone.network, [batch])
-    passes = len(train) * (epochs_for(len(train)) * STEP_COST + 1) + others
-    return (time.monotonic() - started) / len(batch) * passes
+def seconds_for(pace: float, count: int, others: int) -> float:
+    """About how long it takes to tune on `count` inputs, and to compute the features of those and so many `others`.
+
+    `pace` is the seconds that the features of one input took.
+    """
+    return pace * (count * (epochs_for(count) * STEP_COST + 1) + others)
 
 
 def _with_adapters(model: keras.Model) -> keras.Model:
     """A copy in which nothing else trains."""
     blocks = blocks_of(model)
     adapted = {block.name for block in blocks[int(LEFT_AS_IS * len(blocks)) :]}
+    is_rounded = rounding.pays(model, INPUTS_SEEN)
 
     def edit(part: dict[str, Any]) -> None:
         config = part["config"]
@@ -59,6 +56,8 @@ def _with_adapters(model: keras.Model) -> keras.Model:
             config["trainable"] = "layers" in config or config["name"] in adapted
         if config.get("name") in adapted:
             config["rank"] = RANK
+        if is_rounded and part["class_name"] == TransformerBlock.__name__:
+            config["dtype"] = "mixed_bfloat16"
 
     copy = rebuild(model, edit)
     new = {id(weight) for block in blocks_of(copy) for weight in block.adapters}

@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import tempfile
+import time
 import zlib
 from pathlib import Path
 from typing import BinaryIO
@@ -21,7 +22,8 @@ from keras_capsules.data.dataset import spread
 from keras_capsules.data.row_file import RowFile
 from keras_capsules.inference import scoring
 from keras_capsules.layers import DenseCaps
-from keras_capsules.models import anatomy
+from keras_capsules.models import anatomy, steps
+from keras_capsules.models.backbones import rounding
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.head import fill, is_unsolved
@@ -52,6 +54,15 @@ def _checked(content: bytes) -> bytes:
     return content + zlib.crc32(content).to_bytes(CHECK_BYTES, "little")
 
 
+def _seconds(network: keras.Model) -> list[float]:
+    return steps.kept(network, "seconds of each batch", list)
+
+
+def pace(backbone: Backbone) -> float | None:
+    """The seconds that one input's features have taken, unless all were on disk."""
+    return float(np.median(seconds)) / BATCH_SIZE if (seconds := _seconds(backbone.network)) else None
+
+
 def _records(file: BinaryIO, folder: Path, backbone: keras.Model, split: Split, title: str | None) -> np.ndarray:
     """Where each input's features start. What the file lacks is appended, so a run that was cut off loses nothing."""
     size, keys = KEY_BYTES + 4 * math.prod(backbone.output_shape[1:]) + CHECK_BYTES, _keys(split)
@@ -64,13 +75,15 @@ def _records(file: BinaryIO, folder: Path, backbone: keras.Model, split: Split, 
         )
     if title and missing:
         note(f"Computing the backbone's features of {len(missing):,} {title} inputs, once.")
+    seconds = _seconds(backbone)
     for start in progress(range(0, len(missing), BATCH_SIZE), "Features"):
-        rows = missing[start : start + BATCH_SIZE]
+        rows, started = missing[start : start + BATCH_SIZE], time.monotonic()
         # The last batch is filled up, so that nothing is compiled twice.
         features = scoring.scores_of(backbone, [split.inputs(np.resize(rows, BATCH_SIZE))])
         for place, (row, values) in enumerate(zip(rows, features), count + start):
             file.write(_checked(keys[row] + values.astype("<f4").tobytes()))
             places[keys[row]] = place
+        seconds.append(time.monotonic() - started)
     file.flush()
     return np.array([places[key] for key in keys]) * size + KEY_BYTES
 
@@ -98,6 +111,14 @@ def frozen_backbone(model: keras.Model) -> Backbone | None:
     if not isinstance(model, CapsuleModel) or not (backbone := Backbone.find(model)):
         return None
     return backbone.frozen_part() if model.decoder is None or backbone.passes_inputs_on else None
+
+
+def for_many(backbone: Backbone, data: TrainingData) -> Backbone:
+    """The backbone, or a copy that gives nearly the same features of this data sooner."""
+    assert data.source is not None
+    if not rounding.pays(backbone.network, sum(map(len, data.source.splits.values()))):
+        return backbone
+    return dataclasses.replace(backbone, network=rounding.rounded_copy(backbone.network))
 
 
 def head_and_features(
