@@ -9,7 +9,8 @@ import keras
 import numpy as np
 
 from keras_capsules.data import Data, Split, protocols, unlabelled
-from keras_capsules.data.listing import find_images
+from keras_capsules.data.formats.recordings import for_model
+from keras_capsules.data.listing import find_files, find_images
 from keras_capsules.data.loading import load_for
 from keras_capsules.data.splits.groups import grouped
 from keras_capsules.evaluation import metrics, trust
@@ -18,7 +19,7 @@ from keras_capsules.inference.probabilities import probabilities
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.seen import SPLITS, SeenInputs
-from keras_capsules.spec import ModelSpec, spec_of
+from keras_capsules.spec import ModelSpec, layout_of, spec_of
 
 
 class Scored(NamedTuple):
@@ -118,15 +119,20 @@ def select(
     return scored._replace(split=checked_split(model, chosen.for_testing(scored.split, data)), training=training)
 
 
+def _files_in(folder: str, spec: ModelSpec) -> list[str]:
+    if layout_of(spec.input_shape) == "signal":
+        return for_model.among(list(find_files(folder)), spec)
+    return list(find_images(folder))
+
+
 def _unknown_batches(model: keras.Model, source: Any) -> Iterable[np.ndarray]:
     """Inputs of none of the model's classes: any images, or what `evaluate` would score of a labelled source."""
-    is_path = isinstance(source, (str, os.PathLike))
-    if is_path and os.path.isdir(folder := os.path.expanduser(source)) and (files := list(find_images(folder))):
+    spec, is_path = spec_of(model), isinstance(source, (str, os.PathLike))
+    if is_path and os.path.isdir(folder := os.path.expanduser(source)) and (files := _files_in(folder, spec)):
         source = files
     elif is_path or isinstance(source, Data) or isinstance(source, tuple) and len(source) == 2:
         data = source if isinstance(source, Data) else load_for("unknown", source, model)
         return scoring.batches_of(checked_split(model, list(data.splits.values())[-1]))
-    spec = spec_of(model)
     if not (inputs := unlabelled.find(source, spec)):
         raise ValueError("unknown holds no inputs.")
     return (

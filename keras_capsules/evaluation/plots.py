@@ -21,6 +21,7 @@ from keras_capsules.inference.overlays import overlay, plot_signal, strongest_sl
 from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.layers import MLCE, CapsSum, CapsuleLayer, ClassScores, DenseCaps
 from keras_capsules.layers.base import NoCouplings
+from keras_capsules.layers.log_mel import LEVELS
 from keras_capsules.models import anatomy, explanation
 from keras_capsules.models.anatomy import capsules_of
 from keras_capsules.routing import squashes
@@ -63,7 +64,8 @@ def _grid(rows: int, columns: int, side: float = 1.15, title: float = 0.0) -> tu
 
 
 def _unit(image: np.ndarray, model: keras.Model) -> np.ndarray:
-    low, high = spec_of(model).value_range or (min(image.min(), 0), max(image.max(), 1))
+    bounds = LEVELS if anatomy.spectrogram_of(model) else spec_of(model).value_range
+    low, high = bounds or (min(image.min(), 0), max(image.max(), 1))
     return np.clip((image.astype("float32") - low) / (high - low), 0, 1)
 
 
@@ -78,7 +80,7 @@ def _show(axes: Any, image: np.ndarray, model: keras.Model, **kwargs: Any) -> No
         raise ValueError(f"This plot needs signals, images or volumes, but an input's shape is {image.shape}.")
     axes.set_frame_on(True)
     if image.ndim == 2:
-        plot_signal(axes, image)
+        plot_signal(axes, image, is_sound=spec_of(model).input_kind == "audio")
         return
     unit = _unit(_flat(image), model)
     axes.imshow(unit if unit.shape[2] == 3 else unit.mean(axis=2), cmap="gray", vmin=0, vmax=1, **kwargs)
@@ -106,6 +108,7 @@ def reconstructions(model: keras.Model, x: Any, count: int = 10) -> Figure:
     """The first `count` images of `x`, above what the decoder draws from their capsules."""
     x = _batch(model, x[:count])
     drawn = model.reconstruct(x, predicted := _named(model, x))
+    x = _array(spectrogram(x)) if (spectrogram := anatomy.spectrogram_of(model)) else x
     figure, grid = _grid(2, len(x), title=0.1)
     for (top, bottom), image, drawing, label in zip(grid.T, x, drawn, predicted):
         _show(top, image, model)
@@ -125,7 +128,7 @@ def explanations(model: keras.Model, x: Any, count: int = 10) -> Figure:
     for (top, bottom), image, share, label in zip(grid.T, x, shares, predicted):
         _show(top, image[strongest_slice(share)] if share.ndim == 3 else image, model)
         if share.ndim == 1:
-            plot_signal(bottom, image, share)
+            plot_signal(bottom, image, share, spec.input_kind == "audio")
         else:
             bottom.imshow(overlay(255 * _unit(image, model), share) / 255)
         bottom.set_xlabel(_short(spec.labels[label], 14), fontsize=9, **AS_TYPED)

@@ -122,7 +122,9 @@ def _mistake_sections(model: keras.Model, split: Split, answered: answers.Arrays
     worst = plots.worst_rows(split.labels, answered[answers.PROBABILITIES], len(split), answered["decided"])
     if not len(worst):
         return
-    files = [f"row {name}" if name.isdecimal() else name for name in split.take(worst[:MOST_LISTED]).names()]
+    folder = os.path.commonprefix(list(split.names())).rpartition(os.sep)[0] + os.sep  # a reader has no use for it
+    names = split.take(worst[:MOST_LISTED]).names()
+    files = [f"row {name}" if name.isdecimal() else name.removeprefix(folder) for name in names]
     rows = [
         (file, *plots.mistake(spec_of(model).labels, split.labels[row], answered, row))
         for file, row in zip(files, worst)

@@ -15,7 +15,8 @@ def with_interval(value: float | None, interval: Sequence[float] | None, form: s
     """A score of which nothing is known is a dash."""
     if value is None or interval is None or not value and list(interval) == [0, 1]:
         return "-"
-    return "{} ({} to {})".format(*(format(factor * number, form) for number in (value, *interval)))
+    value_text, low, high = (format(factor * number, form) for number in (value, *interval))
+    return f"{value_text} ({low.rstrip('%')} to {high.rstrip('%')})"
 
 
 def _cell(result: Mapping[str, Any], key: str, form: str = ".4f", factor: float = 1) -> str:

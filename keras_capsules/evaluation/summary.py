@@ -30,7 +30,7 @@ def facts(model: keras.Model) -> dict[str, str]:
         else f"{'padded' if steps.fit == 'pad' else 'stretched'} to fit"
     }
     if layout_of(spec_of(model).input_shape) == "signal":
-        fitting = {"Other lengths": "padded or cut to fit" if steps.fit == "pad" else "resampled to fit"}
+        fitting = {"Other lengths": "padded, or cut into windows" if steps.fit == "pad" else "resampled to fit"}
     return (
         {
             "Model": model.name,

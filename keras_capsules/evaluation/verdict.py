@@ -19,7 +19,8 @@ def _baseline(result: Mapping[str, Any], labels: np.ndarray, names: Sequence[str
     if labels.ndim == 1:
         what = f"naming the largest class, {names[commonest]},"
     else:
-        what = f"giving the commonest answer, {' and '.join(names[int(i)] for i in np.flatnonzero(commonest)) or 'no class'},"
+        classes = " and ".join(names[int(index)] for index in np.flatnonzero(commonest))
+        what = f"giving the commonest answer, {classes or 'no class'},"
     low, high = result["intervals"]["accuracy"]
     outcome = "does better than" if low > share else "does worse than" if high < share else "is not clearly better than"
     return f"Always {what} would be right on {share:.1%}, so the model {outcome} that."

@@ -93,7 +93,7 @@ def ood_score(calibration: Calibration, outputs: Columns) -> Tensor:
     return sum((values[key] - mean) / deviation for key, (mean, deviation) in statistics.items())
 
 
-def _thresholded(spec: ModelSpec, scores: Tensor, chances: Tensor) -> Columns:
+def thresholded(spec: ModelSpec, scores: Tensor, chances: Tensor) -> Columns:
     """A class with a threshold is named exactly when its probability reaches that. The others compete as before."""
     has_threshold, limits = np.zeros((2, spec.num_classes), "float32")
     for point in thresholds.of(spec):
@@ -117,7 +117,7 @@ def judged(spec: ModelSpec, outputs: Columns) -> Columns:
     columns = {"scores": scores, "confidence": ops.max(chances, axis=1)}
     if calibration["threshold"] is not None and calibration["ood_statistics"].keys() - {"odds"} <= outputs.keys():
         columns["known"] = ops.cast(ood_score(calibration, outputs) <= calibration["threshold"], "bool")
-    decision = _thresholded(spec, scores, chances) if thresholds.of(spec) else {}
+    decision = thresholded(spec, scores, chances) if thresholds.of(spec) else {}
     return columns | angle | decision | {PROBABILITIES: chances}
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 from keras_capsules._utils.tables import printable
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data.listing import OUTPUT_MARK
+from keras_capsules.preprocessing import spectrograms
 
 LEAST_SIDE = 224  # of an overlay
 MOST_LINES = 10  # channels of a signal that are drawn
@@ -50,8 +51,10 @@ def strongest_slice(shares: np.ndarray) -> int:
     return int(_heat(shares).sum(axis=(1, 2)).argmax())
 
 
-def plot_signal(axes: Any, signal: np.ndarray, shares: np.ndarray | None = None) -> None:
+def plot_signal(axes: Any, signal: np.ndarray, shares: np.ndarray | None = None, is_sound: bool = False) -> None:
     """A line for each of the first channels, on red where a step's share in the score is above the median."""
+    if is_sound:
+        return spectrograms.plot(axes, signal, None if shares is None else _heat(shares))
     axes.plot(signal[:, :MOST_LINES], linewidth=1)
     axes.set_xlim(-0.5, len(signal) - 0.5)
     if shares is not None:
@@ -96,13 +99,13 @@ def _font_with(character: str) -> str | None:
     return None
 
 
-def _plots(figure: Any, values: np.ndarray, shares: np.ndarray) -> list[Any]:
+def _plots(figure: Any, values: np.ndarray, shares: np.ndarray, is_sound: bool) -> list[Any]:
     """The input, and beside it or under it the overlay."""
     if shares.ndim == 1:
         figure.set_size_inches(7, 4.4)
         plain, marked = figure.subplots(2, sharex=True)
-        plot_signal(plain, values)
-        plot_signal(marked, values, shares)
+        plot_signal(plain, values, None, is_sound)
+        plot_signal(marked, values, shares, is_sound)
         return [plain, marked]
     image = values[strongest_slice(shares)] if shares.ndim == 3 else values
     figure.set_size_inches(7, 1.2 + float(np.clip(3.4 * image.shape[0] / image.shape[1], 1, 5)))
@@ -113,7 +116,7 @@ def _plots(figure: Any, values: np.ndarray, shares: np.ndarray) -> list[Any]:
     return list(panels)
 
 
-def explained(values: np.ndarray, shares: np.ndarray, title: str) -> np.ndarray:
+def explained(values: np.ndarray, shares: np.ndarray, title: str, is_sound: bool = False) -> np.ndarray:
     """A picture of an input and its `overlay`, with the `title` of the class and a legend."""
     from matplotlib import colors
     from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -121,7 +124,7 @@ def explained(values: np.ndarray, shares: np.ndarray, title: str) -> np.ndarray:
     from matplotlib.figure import Figure
 
     canvas = FigureCanvasAgg(figure := Figure(dpi=100, layout="constrained"))
-    plain, marked = _plots(figure, values, shares)
+    plain, marked = _plots(figure, values, shares, is_sound)
     plain.set_title(f"input, slice {strongest_slice(shares) + 1}" if shares.ndim == 3 else "input")
     title = "".join(c if _font_with(c) else ascii(c)[1:-1] for c in printable(title))
     title = title if len(title) <= LONGEST_TITLE else f"{title[: LONGEST_TITLE - 13]}…{title[-12:]}"

@@ -1,6 +1,7 @@
 """Labelling inputs."""
 
 import concurrent.futures
+import functools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from keras_capsules._utils.log import progress
 from keras_capsules._utils.types import PathLike, Tensor
 from keras_capsules.data import unlabelled
 from keras_capsules.data.listing import stem
-from keras_capsules.inference import answers, loaded, scoring
+from keras_capsules.inference import answers, loaded, scoring, windows
 from keras_capsules.inference.overlays import ImageFolder, explained
 from keras_capsules.inference.probabilities import THRESHOLD, probabilities
 from keras_capsules.inference.separating import save_objects
@@ -27,7 +28,8 @@ Row = dict[str, Any]
 
 
 def _image_name(item: unlabelled.Input) -> str | None:
-    return item.path and stem(item.path) + ("" if item.row is None else f"-{item.row}") + ".png"
+    places = ([] if item.row is None else [item.row]) + list(item.span or ())
+    return item.path and "-".join([stem(item.path), *map(str, places)]) + ".png"
 
 
 def _answers(model: keras.Model, images: Tensor) -> answers.Columns:
@@ -43,7 +45,7 @@ def _read_ahead(batches: Iterator[Any]) -> Iterator[Any]:
             yield batch
 
 
-def rows_of(
+def _rows_of(
     spec: ModelSpec,
     items: list[unlabelled.Input],
     columns: answers.Arrays,
@@ -75,13 +77,30 @@ def rows_of(
     return rows
 
 
+class Rows:
+    """Collects the rows of batch after batch. A long recording's windows become one row in the end."""
+
+    def __init__(self, spec: ModelSpec, top_k: int | None = None, all_scores: bool = False) -> None:
+        self._spec, self._rows_of = spec, functools.partial(_rows_of, spec, top_k=top_k, all_scores=all_scores)
+        self.items, self._rows, self._columns = list[unlabelled.Input](), list[Row](), list[answers.Arrays]()
+
+    def add(self, items: list[unlabelled.Input], columns: answers.Arrays) -> list[Row]:
+        self._rows += (rows := self._rows_of(items, columns))
+        self.items += items
+        self._columns.append(columns)
+        return rows
+
+    def joined(self) -> list[Row]:
+        return windows.joined(self._spec, self.items, self._rows, self._columns, self._rows_of)
+
+
 def explanations(model: keras.Model, batch: np.ndarray, rows: list[Row]) -> list[np.ndarray]:
     """For each input, a picture of it beside the places that gave the score of its row's label."""
     spec, preprocessor = spec_of(model), Preprocessor.for_model(model)
     shares = explanation.explain(model, batch, np.array([spec.labels.index(row["label"]) for row in rows]))
     shown = preprocessor.as_bytes(batch) if preprocessor.kind.has_pixels else batch
     titles = (f"{row['label']} ({row['probabilities'][row['label']]:.1%})" for row in rows)
-    return list(map(explained, shown, shares, titles))
+    return [explained(*each, is_sound=spec.input_kind == "audio") for each in zip(shown, shares, titles)]
 
 
 def _embeddings_file(path: PathLike, model: keras.Model) -> Path:
@@ -113,6 +132,7 @@ def predict(
             `(height, width)` or `(height, width, channels)`; alone, it may be a batch of them. Recordings
             come as `.ts`, table or array files, with labels or without, or as arrays `(steps,)` or
             `(steps, channels)`, alone, in a list or as a batch. A folder of slices is a volume for a model of volumes.
+            Sounds come as files, or as arrays at 16 kHz.
         top_k: Also list this many best classes, under `top`.
         all_scores: Also give every class's score, under `scores`.
         show_input: A folder in which to save each image as the model saw it.
@@ -130,6 +150,8 @@ def predict(
         like those that the model learned from. Each is None unless a calibration has had enough inputs for it,
         but a blank is never known.
         A `RotCapsNet` adds `angle`, as in `model.angles`. `separate` adds `objects`, the two labels.
+        A recording that is longer than the model's input adds `windows`, the answer for each, with its `start` and
+        `stop`.
     """
     if top_k is not None:
         checks.whole("top_k", top_k)
@@ -154,9 +176,9 @@ def predict(
 
     folders = (None if path is None else ImageFolder(path) for path in (show_input, explain, separate))
     inputs_folder, overlays_folder, objects_folder = folders
-    results, answer = [], scoring.compiled(model, _answers)
+    results, answer = Rows(spec, top_k, all_scores), scoring.compiled(model, _answers)
     for items, batch in batches:
-        rows = rows_of(spec, items, answer(batch), top_k, all_scores)
+        rows = results.add(items, answer(batch))
         if objects_folder:
             for row, objects in zip(rows, save_objects(model, batch, list(map(_image_name, items)), objects_folder)):
                 row["objects"] = objects
@@ -168,11 +190,10 @@ def predict(
                 inputs_folder.save(pixels, _image_name(item))
         if file:
             embedded.append(model.embed(batch))
-        results += rows
     if file and embedded:
         with outputs.writing(file) as partial, partial.open("wb") as stream:
-            np.save(stream, np.concatenate(embedded))
-    return results
+            np.save(stream, windows.mean_by_recording(results.items, np.concatenate(embedded)))
+    return results.joined()
 
 
 class UnreadableWarning(UserWarning):

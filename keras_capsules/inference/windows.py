@@ -71,7 +71,8 @@ def joined(
         whole = {name: ops.convert_to_numpy(values) for name, values in pooled(spec, own, own["blank"]).items()}
         [row] = rows_of([items[part.start]], whole | {"blank": columns["blank"][part].all(keepdims=True)})
         windows = [
-            dict(zip(("start", "stop"), item.span or ())) | {key: x for key, x in each.items() if key not in ("path", "row")}
+            dict(zip(("start", "stop"), item.span or ()))
+            | {key: x for key, x in each.items() if key not in ("path", "row")}
             for item, each in zip(items[part], rows[part])
         ]
         result.append(row | {"windows": windows})

@@ -75,7 +75,8 @@ def export(
 
     A SavedModel is the next version in `directory`: `1/`, then `2/`, and so on. Its signature `serving_default`
     takes float32 `images`; for models of grey or RGB images, `serve_encoded` takes PNG, JPEG, BMP or GIF
-    files as `image_bytes`. Both return `scores`, `probabilities`, `class_id` and `class_name`.
+    files as `image_bytes`, and for models of sounds WAV files.
+    Both return `scores`, `probabilities`, `class_id` and `class_name`.
 
     The other formats are `model.tflite` and `model.onnx`, from float32 `images` to `scores` and, last,
     `probabilities`. Beside them, `model.json` has the class names, the preparation, and each file's input and outputs.

@@ -22,8 +22,10 @@ from keras_capsules.data.formats.table import format_of
 from keras_capsules.inference import answers, predicting, prediction_tables, scoring, thresholds
 from keras_capsules.inference.predicting import Row
 from keras_capsules.layers import ClassScores
+from keras_capsules.layers.log_mel import LEVELS
 from keras_capsules.models import anatomy
 from keras_capsules.models.explanation import NoPositions
+from keras_capsules.preprocessing import levels
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.servable import Servable
 from keras_capsules.spec import ModelSpec, layout_of
@@ -86,15 +88,19 @@ class Answers:
 
     def _columns(self, batch: np.ndarray) -> answers.Arrays:
         columns = self._servable.run(batch)
+        del columns["class_name"]
+        if self.spec.multi_label or not thresholds.of(self.spec):  # elsewhere, `class_id` marks a threshold
+            del columns["class_id"]
         return columns | {"blank": ops.convert_to_numpy(answers.is_blank(self.spec, ops.convert_to_tensor(batch)))}
 
     def _thumbnail(self, batch: np.ndarray) -> str:
         return _picture(self.preprocessor.kind.thumbnails(batch, self.preprocessor.value_range)[0])
 
     def _figure(self, batch: np.ndarray, row: Row) -> dict[str, str]:
+        shown = row.get("shown", row) | {"label": row["label"]}
         with contextlib.suppress(NoPositions):
             if self._model is not None:
-                return {"explanation": _picture(predicting.explanations(self._model, batch, [row])[0])}
+                return {"explanation": _picture(predicting.explanations(self._model, batch, [shown])[0])}
         return {"input": self._thumbnail(batch)}
 
     def _capsules(self, batch: np.ndarray, row: Row) -> dict[str, Any] | None:
@@ -109,22 +115,35 @@ class Answers:
         assert self._model is not None
         values, index = np.array([capsules["values"]], "float32"), capsules["index"]
         values[0, index] += changes
-        return rendered("reconstruction", picture=self._thumbnail(self._model.decode(values, np.array([index]))))
+        drawn = self._model.decode(values, np.array([index]))
+        is_spectrogram = anatomy.spectrogram_of(self._model) is not None
+        return rendered(
+            "reconstruction",
+            picture=_picture(levels.as_bytes(drawn[0], LEVELS)) if is_spectrogram else self._thumbnail(drawn),
+        )
+
+    def _answered(self, given: list[Any], on_error: unlabelled.OnError) -> tuple[list[Row], np.ndarray | None]:
+        """The rows, and if there is just one, its input as a batch: of a long recording, the most telling window."""
+        found = predicting.Rows(self.spec, all_scores=True)
+        inputs = unlabelled.find(given, self.spec, on_error) if given else []
+        size = scoring.batch_size_for(self.preprocessor.shape)
+        for items, batch in unlabelled.batches(inputs, self.spec, size, on_error):
+            found.add(items, self._columns(batch))
+        if len(rows := found.joined()) != 1:
+            return rows, None
+        if len(found.items) > 1:
+            best = np.argmax([window["probabilities"][rows[0]["label"]] for window in rows[0]["windows"]])
+            [(_, batch)] = unlabelled.batches([found.items[best]], self.spec, 1)
+            rows[0]["shown"] = rows[0]["windows"][best]
+        return rows, batch
 
     def _shown(self, given: list[Any], names: Mapping[str, str], problems: list[str]) -> Shown:
-        def on_error(error: Exception) -> None:
-            problems.append(str(error))
-
-        rows: list[Row] = []
-        size = scoring.batch_size_for(self.preprocessor.shape)
         with _warnings_into(problems):
             try:
-                inputs = unlabelled.find(given, self.spec, on_error) if given else []
-                for items, batch in unlabelled.batches(inputs, self.spec, size, on_error):
-                    last = batch[-1:]
-                    rows += predicting.rows_of(self.spec, items, self._columns(batch), all_scores=True)
+                rows, batch = self._answered(given, lambda error: problems.append(str(error)))
             except ValueError as error:
-                on_error(error)
+                rows, batch = [], None
+                problems.append(str(error))
 
         def as_named(text: str) -> str:
             for path in sorted((path for path in names if path in text), key=len, reverse=True):
@@ -134,10 +153,17 @@ class Answers:
         for row in rows:
             row["path"] = row["path"] and (names.get(row["path"]) or as_named(row["path"]))
         notes = {"problems": list(map(as_named, problems)), "rules": thresholds.rules(self.spec)}
-        if len(rows) != 1:
+        if batch is None:
             return Shown(rendered("several", rows=rows, most=MOST_ROWS, download=rows and _download(rows), **notes))
-        html = rendered("one", row=rows[0], figure=self._figure(last, rows[0]), is_export=self._model is None, **notes)
-        return Shown(html, self._capsules(last, rows[0]))
+        html = rendered(
+            "one",
+            row=rows[0],
+            figure=self._figure(batch, rows[0]),
+            is_export=self._model is None,
+            rate=self.spec.preprocessing.sample_rate,
+            **notes,
+        )
+        return Shown(html, self._capsules(batch, rows[0]))
 
     def for_drawing(self, image: Image.Image) -> Shown:
         return self._shown([image], {}, [])

@@ -21,7 +21,7 @@ from keras_capsules._utils.types import Tensor
 from keras_capsules.inference.answers import answers
 from keras_capsules.models import anatomy
 from keras_capsules.preprocessing.preprocessor import Preprocessor
-from keras_capsules.serving import decoding, description, preparation
+from keras_capsules.serving import decoding, description, preparation, sounds
 from keras_capsules.serving.portable import inlining_functions, portable_copy
 from keras_capsules.serving.table import Options
 from keras_capsules.serving.verification import Predictions, Probes, check_answers, rows_of
@@ -46,6 +46,9 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
             outputs = convolution.pad_single_batch(lambda batch: answers(copy, batch), images, always=True)
         else:
             outputs = answers(copy, images)
+        return named(outputs)
+
+    def named(outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         class_id = tf.cast(outputs.get("class_id", tf.argmax(outputs["scores"], axis=-1)), tf.int64)
         return outputs | {"class_id": class_id, "class_name": tf.gather(spec_of(model).labels, class_id)}
 
@@ -60,6 +63,8 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
         return preparation.model_input(decoding.decode(file, preprocessor.preprocessing), preprocessor)
 
     def answer_files(image_bytes: Tensor) -> dict[str, Tensor]:
+        if preprocessor.kind.name == "audio":
+            return named(sounds.answers_for_files(copy, image_bytes))
         spec = tf.TensorSpec(preprocessor.shape)
         return answer(tf.map_fn(read, image_bytes, fn_output_signature=spec, parallel_iterations=2))
 
@@ -69,7 +74,7 @@ def _signatures(model: keras.Model, for_avx2: bool) -> dict[str, Signature]:
 
     images = tf.TensorSpec((None, *spec_of(model).input_shape), name="images")
     signatures = {"serving_default": traced(answer_arrays, images)}
-    if preprocessor.takes_images:
+    if preprocessor.takes_images or preprocessor.kind.name == "audio":
         signatures["serve_encoded"] = traced(answer_files, tf.TensorSpec([None], tf.string, name="image_bytes"))
     return signatures
 

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 from keras_capsules._kernels import hardware
 from keras_capsules._utils.nesting import walk
 from keras_capsules._utils.types import Tensor
+from keras_capsules.data.formats.recordings import audio_files
 from keras_capsules.inference import thresholds
 from keras_capsules.inference.answers import PROBABILITIES, answers, ood_score, signals
 from keras_capsules.inference.probabilities import THRESHOLD
@@ -132,6 +133,9 @@ def probe(model: keras.Model) -> Probes:
     if png:
         pixels = np.concatenate([pixels, preprocessor.pixels(io.BytesIO(png))[None]])
     inputs = preprocessor.scale(pixels)
+    if preprocessor.kind.name == "audio":
+        inputs = np.concatenate([inputs, inputs[:1] / 4])
+        png = audio_files.as_wav(inputs[-1])
     if standardization := anatomy.standardization_of(model):  # noise in the units that the model has learned
         noise = ops.convert_to_tensor(random.standard_normal(inputs.shape, "float32"))
         inputs = np.array(ops.convert_to_numpy(standardization.restore(noise)))
