@@ -24,7 +24,7 @@ def _paths(inputs: Any) -> list[str] | None:
 
 
 def _groups(groups: Any, count: int, request: Request) -> list[str] | None:
-    if groups is None or str(request.get("group_column")).lower() == "none":
+    if groups is None or (request.get("group_column") or "").lower() == "none":
         return None
     if (values := np.asarray(groups)).shape not in ((count,), (count, 1)):
         raise DataError(f"The data has {count:,} inputs, so it needs as many groups, but has {values.shape}.")

@@ -172,10 +172,11 @@ def _chosen(path: Path, files: Sequence[str], request: Request) -> tuple[str, Ca
     ):
         raise inventory.refusal(path, files)
     start = request.take(f"{path} can be read in several ways.", proposals)
-    for other in proposals:
-        if other.value is not start and other.rank < DOUBTFUL and not request.asked and not proposed.get("pattern"):
+    chosen = next(kind for kind in kinds if any(start is proposal.value for proposal in proposed[kind]))
+    for other in () if request.asked or chosen in ("pattern", "pairs", "tables") else proposals:
+        if other.value is not start and other.rank < DOUBTFUL:
             request.notes.append(f"{path} can also be read with {request.flag(other)}, for {other.title}.")
-    return next(kind for kind in kinds if any(start is proposal.value for proposal in proposed[kind])), start
+    return chosen, start
 
 
 def _read(path: Path, files: Sequence[str], is_excluded: Callable[[str], object], request: Request) -> RawData:

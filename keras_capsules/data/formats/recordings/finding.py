@@ -20,7 +20,7 @@ SOUNDS = InputFiles("sound", files.AUDIO)
 _SIGNALS = (*edf_files.SUFFIXES, *files.ARRAYS, *text_files.SUFFIXES)
 _NO_RECORDING = re.compile(
     r"[xy]|images|targets?|(.*-)?(labels?|meta(data)?|annotations?|references?|classes|class-names|read-?me|licen[cs]e|"
-    r"submission|participants|events|channels)"
+    r"submission|participants)"
 )
 _FEW = 3  # files whose names differ only in their numbers; a table of labels has no more such siblings
 

@@ -30,12 +30,13 @@ def _is_one_in_text(path: Path, spec: ModelSpec) -> bool:
     count, names = spec.input_shape[1], set(map(plain, spec.preprocessing.channels))
     with contextlib.suppress(DataError):
         table = text_files.table_of(path, head=True)
-        if step_tables.names_series(table) or any(map(is_value_cell, table.cells[0])):
+        if any(map(is_value_cell, table.cells[0])):
             return False
         if not table.named and len(table.cells) < len(table.header):
             return len(table.cells) == count > 1
         found = [plain(table.header[i]) for i in step_tables.channel_columns(table)]
-        return len(found) == count or len(found) < FEWEST_STEPS or not names.isdisjoint(found)
+        has_channels = len(found) == count or len(found) < FEWEST_STEPS or not names.isdisjoint(found)
+        return has_channels and not step_tables.has_series(text_files.table_of(path))
     return False
 
 

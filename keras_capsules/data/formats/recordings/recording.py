@@ -33,7 +33,7 @@ def resampled(values: np.ndarray, rate: float | None, wanted: float | None, wher
     if not rate or not wanted or math.isclose(rate, wanted, rel_tol=1e-4):
         return values
     check_values(where, values.size * wanted / rate)
-    mean = np.nan_to_num(np.ma.masked_invalid(values).mean(axis=0).filled(0)).astype("float32")
+    mean = np.nan_to_num(values.mean(axis=0))
     return soxr.resample(np.nan_to_num(values - mean), rate, wanted) + mean
 
 

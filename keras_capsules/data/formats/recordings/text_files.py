@@ -25,7 +25,8 @@ def table_of(path: Path, head: bool = False) -> Table:
     start = next(i for i, count in enumerate(counts) if count >= usual[0][0])
     while start and 0 < counts[start - 1] == sum(map(bool, top[start - 1])):  # its first rows have gaps
         start -= 1
-    header = next((row for row in top[:start] if sum(map(bool, row)) >= max(width - 1, min(width, 2))), None)
+    header = max(top[:start], key=lambda row: sum(map(bool, row)), default=None)
+    header = header if header and sum(map(bool, header)) >= max(width - 1, min(width, 2)) else None
     titles = top[start][not top[start][0] :]
     if header is None and len(titles) > 1 and len(top) > 1 and titles == list(map(str, range(len(titles)))):
         header, start = top[start], start + 1  # the numbers that pandas gives to columns

@@ -155,21 +155,21 @@ def _label_columns(table: Table, channels: list[int], request: Request) -> list[
     return list(dict.fromkeys((named or [i for i in texts if i not in splits] or coded) + splits))
 
 
-def _holds_steps(table: Table, channels: list[int], has_series: bool, recordings: int, request: Request) -> bool:
+def _holds_steps(table: Table, channels: list[int], has_names: bool, recordings: int, request: Request) -> bool:
     """Whether the rows are steps. Numbered columns such as `t0` to `t99` are steps themselves."""
     if request.picks("steps") or request.picks("rows"):
         return request.picks("steps")
     has_time, has_runs = bool(named_like(table.header, _TIME)), FEWEST_STEPS * recordings <= len(table.cells)
     if all(_ELECTRODE.fullmatch(plain(table.header[i])) for i in channels) and len(channels) < WIDE:
-        if has_runs or has_time and has_series:
+        if has_runs or has_time and has_names:
             return True
         readings = [Reading("steps", "a step in each row", True), Reading("rows", "a recording in each row", False)]
         question = f"The columns of {table.path} are named like channels, but its label changes every few rows."
         return request.layout == "signal" and request.channels != 1 or request.take(question, readings)
     is_wide = len(channels) >= WIDE or set(value_table.numbered_columns(table)) >= set(channels)
     if is_wide and not all(_ELECTRODE.fullmatch(plain(table.header[i])) for i in channels):
-        return has_runs and has_time and (has_series or len(channels) == request.channels != 1)
-    return has_runs and (has_time or has_series or recordings > FEWEST_STEPS and not is_wide)
+        return has_runs and has_time and (has_names or len(channels) == request.channels != 1)
+    return has_runs and (has_time or has_names or recordings > FEWEST_STEPS and not is_wide)
 
 
 def _may_hold_steps(table: Table) -> bool:
@@ -179,9 +179,10 @@ def _may_hold_steps(table: Table) -> bool:
     return not any(map(value_table.is_value_cell, first)) and len(named_like(table.header, value_table.PIXEL_NAMES)) < 2
 
 
-def names_series(table: Table) -> bool:
-    """Whether a column may tell several recordings apart."""
-    return table.named and any(_is_identifier(plain(name)) for name in table.header)
+def has_series(table: Table) -> bool:
+    """Whether it holds several recordings: an identifier changes, or the time restarts."""
+    identifiers = [i for i, name in enumerate(table.header) if _is_identifier(plain(name))]
+    return len(_starts_and_order(table, identifiers, [])[0]) > 1
 
 
 def has_labelled_steps(table: Table) -> bool:
