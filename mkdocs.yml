@@ -43,8 +43,27 @@ plugins:
 
 nav:
   - Home: index.md
-  - Choose: [which-model.md, zoo.md, models.md]
-  - Train: [examples.md, data.md, signals.md, splits.md, training.md, comparing.md]
-  - Trust and ship: [inspection.md, serving.md]
-  - Do research: [routing.md, papers.md, performance.md]
-  - Look up: [api.md, migrating.md, changelog.md, contributing.md]
+  - Tutorials: [tutorials/photos.md, tutorials/layers.md, tutorials/routing.md]
+  - Guides:
+      - guides/data.md
+      - guides/training.md
+      - guides/keras.md
+      - guides/evaluating.md
+      - guides/comparing.md
+      - guides/signals.md
+      - guides/scans.md
+      - guides/deployment.md
+  - How it works:
+      - how-it-works/capsules.md
+      - how-it-works/architectures.md
+      - how-it-works/capsule-head.md
+      - how-it-works/scores.md
+  - Reference:
+      - reference/api.md
+      - reference/commands.md
+      - reference/settings.md
+      - reference/formats.md
+      - reference/routing.md
+      - reference/zoo.md
+      - reference/migrating.md
+  - Project: [benchmarks.md, limitations.md, changelog.md, contributing.md]

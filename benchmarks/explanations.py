@@ -1,7 +1,6 @@
-"""`explain` against Grad-CAM (Selvaraju et al., 2017), on digits among clutter and on photos. It needs TensorFlow.
+"""`explain` against Grad-CAM (Selvaraju et al., 2017), for a CapsNeXt on digits among clutter. It needs TensorFlow.
 
-    python benchmarks/explanations.py MNIST.npz                  # trains a CapsNeXt on digits among clutter
-    python benchmarks/explanations.py PHOTO_RUN TEST_FOLDER
+    python benchmarks/explanations.py MNIST.npz
 
 Deleting sets the fifth of the pixels that a map ranks highest to the image's median colour.
 """
@@ -12,14 +11,13 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from recording import record, recorded
+from recording import record
 
 import keras_capsules as kc
-from keras_capsules.data.dataset import spread
 
 SIDE, DIGIT, PIECE, PIECES, DELETED = 60, 28, 8, 6, 0.2
 TRAINED = 12_000
-HEADER = ["data", "map", "images", "accuracy", "accuracy after deleting", "peak on the digit"]
+HEADER = ["map", "accuracy", "accuracy after deleting", "peak on the digit"]
 
 
 def cluttered(digits: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +47,7 @@ def grad_cam(model: keras.Model, x: np.ndarray) -> np.ndarray:
     return tf.image.resize(heat, x.shape[1:3]).numpy()[..., 0]
 
 
-def rows_of(name: str, model: keras.Model, x: np.ndarray, y: np.ndarray, boxes: np.ndarray | None) -> list[list[str]]:
+def rows_of(model: keras.Model, x: np.ndarray, y: np.ndarray, boxes: np.ndarray) -> list[list[str]]:
     def accuracy(images: np.ndarray) -> str:
         return f"{100 * np.mean(model.predict(images, 8, verbose=0).argmax(axis=1) == y):.1f}"
 
@@ -59,8 +57,8 @@ def rows_of(name: str, model: keras.Model, x: np.ndarray, y: np.ndarray, boxes: 
         ranks = heat.reshape(len(x), -1).argsort(axis=1).argsort(axis=1).reshape(heat.shape)
         top = ranks >= (1 - DELETED) * heat[0].size
         deleted = np.where(top[..., None], np.median(x, axis=(1, 2), keepdims=True), x)
-        peak = "" if boxes is None else f"{100 * boxes[ranks == heat[0].size - 1].mean():.1f}"
-        rows.append([name, title, str(len(x)), before, accuracy(deleted), peak])
+        peak = f"{100 * boxes[ranks == heat[0].size - 1].mean():.1f}"
+        rows.append([title, before, accuracy(deleted), peak])
     return rows
 
 
@@ -69,16 +67,8 @@ def digits(path: Path) -> list[list[str]]:
     train = cluttered(mnist["x_train"][:TRAINED], random)[0], mnist["y_train"][:TRAINED]
     model = kc.training.train(data=train, width=0.125, decoder=False, epochs=3).model
     x, boxes = cluttered(mnist["x_test"][:500], random)
-    return rows_of("digits among clutter", model, x.astype("float32"), mnist["y_test"][:500], boxes)
-
-
-def photos(run: Path, folder: Path) -> list[list[str]]:
-    model = keras.saving.load_model(run / "model.keras")
-    [split] = kc.data.load(folder, model).splits.values()
-    split = split.take(spread(split, 100))
-    return rows_of("garments", model, split.inputs(), split.labels, None)
+    return rows_of(model, x.astype("float32"), mnist["y_test"][:500], boxes)
 
 
 if __name__ == "__main__":
-    new = digits(Path(sys.argv[1])) if len(sys.argv) == 2 else photos(*map(Path, sys.argv[1:3]))
-    record("explanations", HEADER, [*(row for row in recorded("explanations") if row[0] != new[0][0]), *new])
+    record("explanations", HEADER, digits(Path(sys.argv[1])))
