@@ -9,13 +9,15 @@ from typing import Any
 import keras
 import numpy as np
 import textbook
-from timing import CIFAR, MNIST, feeding, images, seconds, training
+from timing import CIFAR, MNIST, feeding, images, seconds
 
 import keras_capsules as kc
-from keras_capsules._kernels import chunks
+from keras_capsules._kernels import chunks, hardware
 from keras_capsules.routing.table import ALGORITHMS
+from keras_capsules.training.loop.precision import mixed_copy
 
 M = kc.models
+STEPS = 100  # in a timed epoch
 
 
 def gradients(kind: Any, outputs: int) -> np.ndarray:
@@ -55,13 +57,21 @@ def exports() -> str:
     return "verified on the CPU"
 
 
-def faster(baseline: Callable[[], Any], ours: Callable[[], Any]) -> str:
-    before, after = seconds(baseline(), ours())
+def step_seconds(build: Any, shape: tuple[int, ...], classes: int, mixed: bool = False) -> float:
+    """Of Keras's `fit` with Adam at batch 128, in which the host does not wait for each step."""
+    model = mixed_copy(build(shape, classes)) if mixed else build(shape, classes)
+    model.compile("adam", kc.losses.MarginLoss())
+    steps = 1 if hardware.on_cpu() else STEPS
+    x, y = images(128 * steps, shape), np.arange(128 * steps, dtype="int32") % classes
+    [epoch] = seconds(partial(model.fit, x, y, batch_size=128, shuffle=False, verbose=0), rounds=min(3, steps))
+    del model
+    keras.backend.clear_session()  # so that the device holds one model at a time
+    return epoch / steps
+
+
+def faster(baseline: Callable[[], float], ours: Callable[[], float]) -> str:
+    before, after = baseline(), ours()
     return f"{1000 * before:.1f} ms -> {1000 * after:.1f} ms, {before / after:.2f}x"
-
-
-def step_time(*args: Any, **options: Any) -> str:
-    return f"{1000 * seconds(training(*args, **options))[0]:.1f} ms"
 
 
 def epoch_against_its_steps() -> str:
@@ -75,19 +85,18 @@ def epoch_against_its_steps() -> str:
 
 
 def checks() -> Iterator[tuple[str, Callable[[], str]]]:
+    """The most important first."""
     yield "routing, all votes", partial(equals_the_textbook, False)
-    yield "routing, in chunks", partial(equals_the_textbook, True)
-    yield "passes at 199 classes", lambda: str(-(-1152 // chunks.chunk_size(128, 1152, 8, 199, on_cpu=False)))
-    for model in ("dl_capsnet", "capsnext"):
-        yield f"mixed precision, {model}", partial(learns, model=model)
-    for routing in ALGORITHMS:
-        yield f"mixed precision, routing {routing}", partial(learns, model="capsnet", routing=routing)
-    yield "export", exports
-    for classes in (10, 50):
-        steps = (partial(training, build, MNIST, classes) for build in (textbook.capsnet, M.CapsNet))
+    for classes in (10, 199):
+        steps = (partial(step_seconds, build, MNIST, classes) for build in (textbook.capsnet, M.CapsNet))
         yield f"CapsNet step against the textbook, {classes} classes", partial(faster, *steps)
-    yield "CapsNet step, 199 classes", partial(step_time, M.CapsNet, MNIST, 199)
-    for build in (M.DLCapsNet, M.CapsNeXt):
-        step = partial(training, build, CIFAR, 10)
+    yield "routing, in chunks", partial(equals_the_textbook, True)
+    for model in ("capsnext", "dl_capsnet"):
+        yield f"mixed precision, {model}", partial(learns, model=model)
+    for build in (M.CapsNeXt, M.DLCapsNet):
+        step = partial(step_seconds, build, CIFAR, 10)
         yield f"{build.__name__} step, float32 against mixed", partial(faster, step, partial(step, mixed=True))
     yield "feed", epoch_against_its_steps
+    yield "export", exports
+    for routing in ALGORITHMS:
+        yield f"mixed precision, routing {routing}", partial(learns, model="capsnet", routing=routing)
