@@ -79,7 +79,12 @@ def zoo_table() -> str:
 def zoo_scores() -> str:
     cnn = {row["model"]: f"{row['accuracy']} ({row['parameters']})" for row in read("zoo_cnn")}
     rows = (
-        [f"`{name}`", f"{100 * x['test_accuracy']:.2f} ({x['parameters'] / 1e6:.2f}M)", x["paper"] or "", cnn.get(name, "")]
+        [
+            f"`{name}`",
+            f"{100 * x['test_accuracy']:.2f} ({x['parameters'] / 1e6:.2f}M)",
+            x["paper"] or "",
+            cnn.get(name, ""),
+        ]
         for name, x in manifest().items()
     )
     return table(["Model", "Test accuracy % (parameters)", "Paper", "CNN"], rows)

@@ -111,7 +111,9 @@ def plot_angles() -> None:
 
 def plot_sweep() -> None:
     model = kc.load_pretrained("capsnet_small_mnist")
-    kc.plots.dimension_sweep(model, kc.data.read_images([DIGIT], model)[0], steps=5).savefig(IMAGES / "sweep.png", dpi=80)
+    kc.plots.dimension_sweep(model, kc.data.read_images([DIGIT], model)[0], steps=5).savefig(
+        IMAGES / "sweep.png", dpi=80
+    )
 
 
 if __name__ == "__main__":

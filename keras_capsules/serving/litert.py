@@ -18,7 +18,7 @@ PREPROCESSING = "preprocessing"  # starts the names of the tensors that are no p
 def convert(graph: "Graph") -> bytes:
     import tensorflow as tf
 
-    function, holder = graph.function.get_concrete_function(graph.input), tf.Module()
+    function, holder = graph.function.get_concrete_function(*graph.inputs), tf.Module()
     holder.weights = list(function.variables)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], holder)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]

@@ -30,21 +30,27 @@ def _one_off(function: str, sign: int) -> Callable[..., None]:
 _HANDLERS: dict[str, Any] = {"Expm1": (_one_off("Exp", 1), []), "Erfc": (_one_off("Erf", -1), [])}
 
 
-def _op_types(graph: Any) -> Iterator[str]:
+def _nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
-        yield node.op_type
+        yield node
         for attribute in node.attribute:
-            yield from _op_types(attribute.g)
+            yield from _nodes(attribute.g)
 
 
 def convert(graph: "Graph") -> bytes:
     import onnx
     import tf2onnx
 
-    model, _ = tf2onnx.convert.from_function(graph.function, [graph.input], OPSET, custom_op_handlers=_HANDLERS)
+    model, _ = tf2onnx.convert.from_function(graph.function, graph.inputs, OPSET, custom_op_handlers=_HANDLERS)
     # The converter leaves in what it does not know.
-    if missing := sorted(kind for kind in set(_op_types(model.graph)) if not onnx.defs.has(kind)):
+    if missing := sorted(kind for kind in {node.op_type for node in _nodes(model.graph)} if not onnx.defs.has(kind)):
         raise ValueError(f"Nothing was exported: ONNX has no built-in op for {', '.join(missing)}.")
+    read = {name for node in _nodes(model.graph) for name in node.input}
+    model.graph.input.sort(key=lambda entry: entry.name != graph.inputs[0].name)
+    del model.graph.input[1:]
+    for spec, weight in zip(graph.inputs[1:], graph.weights):
+        if spec.name in read:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(weight.numpy(), spec.name))
     used = [entry for entry in model.opset_import if not entry.domain]
     del model.opset_import[:]
     model.opset_import.extend(used)

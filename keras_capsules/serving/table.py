@@ -9,6 +9,7 @@ class Format(NamedTuple):
     file: str
     runtime: str
     modules: tuple[str, ...]  # those that the extra installs
+    takes_weights_apart: bool = False  # whether its converter is spared the large weights, which it would often copy
 
 
 class Options(NamedTuple):
@@ -23,5 +24,5 @@ class Options(NamedTuple):
 SAVED_MODEL = "saved_model"  # a folder of versions, and so not in the table
 FORMATS = {
     "litert": Format("model.tflite", "LiteRT", ("ai_edge_litert", "ai_edge_quantizer")),
-    "onnx": Format("model.onnx", "ONNX Runtime", ("onnx", "onnxruntime", "tf2onnx")),
+    "onnx": Format("model.onnx", "ONNX Runtime", ("onnx", "onnxruntime", "tf2onnx"), True),
 }

@@ -50,6 +50,17 @@ def test_capsule_cells(format, tmp_path):
     check_scores(kc.models.DLCapsNet((12, 16, 3), 3, width=TINY, routings=2), format, tmp_path)
 
 
+def test_large_weights_join_an_onnx_graph_after_its_conversion(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_capsules.serving.tracing.LARGE", 1)
+    model = small_model()
+    check_scores(model, "onnx", tmp_path)
+    stored = pytest.importorskip("onnx").load(tmp_path / "model.onnx").graph
+    assert [x.name for x in stored.input] == ["images"] and any(
+        x.name.startswith("weight_") for x in stored.initializer
+    )
+    assert sum(np.prod(x.dims) for x in stored.initializer) < model.count_params() - model.decoder.count_params() / 2
+
+
 def test_a_litert_batch_may_be_dynamic_and_the_graph_holds_padding_and_steps(tmp_path):
     model = small_model(preparation={"fit": "pad", "steps": ["autocontrast"]})
     path = kc.serving.export(model, tmp_path, "litert", picture_size=40, dynamic_batch=True)
