@@ -12,6 +12,8 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
+extra_css: [extra.css]
+
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}

@@ -44,7 +44,7 @@ HEAD = [
 ]
 
 
-def draw_stages(name: str, stages: list[tuple[str, str]], box_width: float = 1.3) -> None:
+def draw_stages(name: str, stages: list[tuple[str, str]], box_width: float = 1.4) -> None:
     """Boxes from left to right, each with its title and the shape of its output."""
     figure = Figure(figsize=(box_width * len(stages), 1.2 if name in SKIPS else 0.95))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, len(stages)), ylim=(0, 1.3 if name in SKIPS else 1))
@@ -72,7 +72,7 @@ def draw_architectures() -> None:
     for name, titles in STAGES.items():
         model = getattr(kc.models, name)((28, 28, 1), 10, decoder=False)
         draw_stages(name, [("image", "28x28x1"), *((title, shape(model.get_layer(x))) for x, title in titles.items())])
-    draw_stages("capsule_head", HEAD, 1.65)
+    draw_stages("capsule_head", HEAD, 1.75)
 
 
 def plot_features() -> None:
