@@ -36,12 +36,16 @@ class BlockStatistics(Recorded):
             return x[:, x.shape[1] - math.prod(self.grid) :]
         return ops.reshape(x, (-1, math.prod(x.shape[1:-1]), x.shape[-1]))
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x = self._positions(inputs)
         mean = ops.mean(x, axis=1, keepdims=True)
         deviation = ops.sqrt(ops.mean(ops.square(x - mean), axis=1, keepdims=True) + EPSILON)
         token = [inputs[:, :1]] if self.grid else []
-        rows = ops.concatenate([*token, mean, deviation, ops.max(x, axis=1, keepdims=True)], axis=1)
+        if training:  # the gradient of `max` looks for an equal value, which XLA may compute anew and round otherwise
+            highest = ops.take_along_axis(x, ops.argmax(x, axis=1, keepdims=True), axis=1)
+        else:
+            highest = ops.max(x, axis=1, keepdims=True)
+        rows = ops.concatenate([*token, mean, deviation, highest], axis=1)
         return rows if x.shape[2] == self.width else ops.pad(rows, ((0, 0), (0, 0), (0, self.width - x.shape[2])))
 
     def shares(self, inputs: np.ndarray, readouts: np.ndarray, usual: np.ndarray) -> np.ndarray:

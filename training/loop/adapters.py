@@ -66,7 +66,7 @@ def _with_adapters(model: keras.Model) -> keras.Model:
         for weight, old in zip(
             (weight for weight in layer.weights if id(weight) not in new), source.weights, strict=True
         ):
-            weight.assign(old)
+            weight.assign(old.numpy())  # a copy, since a step under JAX uses up its arrays
     for block in blocks_of(copy):
         block.scale_adapters()
     return copy
