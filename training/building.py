@@ -54,14 +54,14 @@ def _architecture(plan: Plan, data: Data, multi_label: bool) -> keras.Model:
         assert data.train is not None
         options["examples"] = data.train.inputs(spread(data.train, EXAMPLES))
 
-    def network(shape: Shape, value_range: tuple[float, float]) -> Any:
+    def built(shape: Shape, value_range: tuple[float, float]) -> Any:
         return getattr(models, row.builder)(shape, data.num_classes, value_range=value_range, **options)
 
     takes_spectrogram = is_audio and plan.model != ROCKET
     model = (
-        on_spectrogram(network, data.input_shape[0])
+        on_spectrogram(built, data.input_shape[0])
         if takes_spectrogram
-        else network(data.input_shape, data.value_range)
+        else built(data.input_shape, data.value_range)
     )
     model.spec = model.spec.replace(architecture=plan.model)
     return model

@@ -69,7 +69,7 @@ def joined(
             continue
         own = {name: ops.convert_to_tensor(values[part]) for name, values in columns.items()}
         whole = {name: ops.convert_to_numpy(values) for name, values in pooled(spec, own, own["blank"]).items()}
-        [row] = rows_of([items[part.start]], whole | {"blank": columns["blank"][part].all(keepdims=True)})
+        [row] = rows_of([items[part.start]], whole | {"blank": np.array([columns["blank"][part].all()])})
         windows = [
             dict(zip(("start", "stop"), item.span or ()))
             | {key: x for key, x in each.items() if key not in ("path", "row")}

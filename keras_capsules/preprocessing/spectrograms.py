@@ -34,7 +34,7 @@ def thumbnails(sounds: np.ndarray) -> np.ndarray:
 def plot(axes: Any, sound: np.ndarray, heat: np.ndarray | None = None) -> None:
     """The spectrogram over seconds, without the padding. With a `heat` for each sample, it is grey under that red."""
     shades = loudness(sound)
-    frames = max(1, np.count_nonzero(~np.isnan(shades[0])))
+    frames = max(1, int(np.sum(~np.isnan(shades[0]))))
     options = {"aspect": "auto", "extent": (0, frames * HOP / RATE, 0, BANDS)}
     axes.imshow(shades[:, :frames], "magma" if heat is None else "gray_r", vmin=0, vmax=1, **options)
     if heat is not None:

@@ -37,7 +37,7 @@ def read(source: Sequence[Any], request: Request) -> RawData:
         raise ValueError(
             f"Arrays are given as (inputs, labels) or (inputs, labels, groups), but there are {len(source)} items."
         )
-    inputs, labels, groups = (*source, None)[:3]
+    inputs, labels, groups = source if len(source) == 3 else (source[0], source[1], None)
     if (paths := _paths(inputs)) is None:
         part = arrays.checked(inputs, labels, "the data", request)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_capsules.preprocessing import windowing
 from keras_capsules.preprocessing.kinds.base import Augmentation, InputKind, Range, Shape
-from keras_capsules.spec import Preprocessing
+from keras_capsules.spec import Layout, Preprocessing
 
 FAINT = 1 / 500  # of the largest training value: recordings that typically peak below it are in other units
 MOST_STEPS, MOST_VALUES = 2**18, 2**23  # of a new model's input
@@ -62,7 +62,8 @@ def channel_means(inputs: np.ndarray) -> np.ndarray:
 
 
 class Signal(InputKind):
-    name = layout = "signal"
+    name = "signal"
+    layout: Layout = "signal"
     axes = ("steps",)
 
     fewest_steps = 2

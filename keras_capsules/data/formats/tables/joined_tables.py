@@ -20,7 +20,7 @@ from keras_capsules.data.formats.tables.cells import Table, named_like, number
 from keras_capsules.data.formats.tables.columns import LABEL_NAMES
 from keras_capsules.data.listing import canonical, contents
 
-_LABEL, _FILE = "label", "recording_id"
+_LABEL, _FILE = "label", "session_id"
 
 
 def _split(path: Path, folder: Path) -> str:
