@@ -64,15 +64,15 @@ class MaskedBlock(TransformerBlock):
         super().build(input_shape[0])
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        (_, count, dim), absence = inputs[0].shape, _FAR * (ops.swapaxes(inputs[1], 1, 2) - 1)
+        (_, count, dim), absence = inputs[0].shape, _FAR * (ops.cast(ops.swapaxes(inputs[1], 1, 2), self.compute_dtype) - 1)
         x = ops.reshape(inputs[0], (-1, dim))
         parts = ops.split(ops.reshape(self._widened(x, 0), (-1, count, 3 * dim)), 3 * self.heads, axis=2)
         heads = [
             ops.matmul(ops.softmax(ops.matmul(queries, ops.swapaxes(keys, 1, 2)) + absence), values)
             for queries, keys, values in zip(parts, parts[self.heads :], parts[2 * self.heads :])
         ]
-        x = x + self._residual(ops.reshape(ops.concatenate(heads, axis=2), (-1, dim)), 1)
-        x = x + self._residual(ops.gelu(self._widened(x, 2), approximate=False), 3)
+        x = self._added(x, ops.reshape(ops.concatenate(heads, axis=2), (-1, dim)), 1)
+        x = self._added(x, ops.gelu(self._widened(x, 2), approximate=False), 3)
         return ops.reshape(x, (-1, count, dim))
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
