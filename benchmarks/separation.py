@@ -3,7 +3,7 @@
     python benchmarks/separation.py MNIST WORK_FOLDER [--rows capsnext uniform cnn] [--seeds 0 1 2] [--epochs N]
 
 MNIST is any source of that set, such as `mnist`. It writes `results/separation.csv`, and the strip
-`docs/separation.png`: the first test pairs, and under each its two drawings. The rows that are not run are kept.
+`docs/images/separation.png`: the first test pairs, each above its two drawings. The rows that are not run are kept.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from keras_capsules.data.protocols import Pairs, Protocol
 from keras_capsules.training.config.recipe_files import read_settings
 
 RECIPE = "capsnext_multimnist"
-STRIP = Path(__file__).parent.parent / "docs" / "separation.png"
+STRIP = Path(__file__).parent.parent / "docs" / "images" / "separation.png"
 SHOWN, ZOOM = 12, 2
 OF_CAPSULES = ("keep_poses", "reconstruction_weight", "loss")
 CNN = {"model": "cnn", "width": 0.4375} | dict.fromkeys(OF_CAPSULES)  # about as large as CapsNeXt without its decoder

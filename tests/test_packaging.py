@@ -77,8 +77,9 @@ def test_the_wheel_runs_the_command(installed, tmp_path):
 
 
 def run_examples(installed, folder, epochs):
-    """The Python blocks of docs/examples.md, in one process."""
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "examples.md").read_text("utf-8"), re.S))
+    """The Python blocks of three guides, in one process."""
+    text = "".join((ROOT / f"docs/guides/{name}.md").read_text("utf-8") for name in ("keras", "signals", "scans"))
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.S))
     class_folders(folder / "photos", ["cat", "dog"], 10)
     code += f"\nassert kc.__file__.startswith({str(installed)!r})"
     code = code if epochs is None else re.sub(r"epochs=(\(\d+, \d+\)|\d+)", f"epochs={epochs}", code)

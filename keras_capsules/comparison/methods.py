@@ -30,6 +30,7 @@ _MODELS = {
     "cnn": "a plain convolutional network",
 }
 _BACKBONES = {"dinov2": "Oquab et al., 2024", "vit": "Dosovitskiy et al., 2021", "resnet": "He et al., 2016"}
+_BACKBONES["whisper"] = "Radford et al., 2023"
 _TITLES = {
     "Dempster et al., 2021": "MiniRocket: a very fast (almost) deterministic transform for time series classification",
     "Dosovitskiy et al., 2021": "An image is worth 16x16 words: transformers for image recognition at scale",
@@ -41,6 +42,7 @@ _TITLES = {
     "Mazzia et al., 2021": "Efficient-CapsNet: capsule network with self-attention routing",
     "Oquab et al., 2024": "DINOv2: learning robust visual features without supervision",
     "Pedregosa et al., 2011": "Scikit-learn: machine learning in Python",
+    "Radford et al., 2023": "Robust speech recognition via large-scale weak supervision",
     "Rajasegaran et al., 2019": "DeepCaps: going deeper with capsule networks",
     _SABOUR: "Dynamic routing between capsules",
     "Shiri and Baniasadi, 2022": "DL-CapsNet: a deep and light capsule network",
@@ -137,6 +139,9 @@ def _training(candidate: Candidate, precisions: set[str]) -> str:
     text += f", and the {kept} was kept"
     values = identity.as_text(plan.part("model", "training")) | ({} if plan.epochs[1] else {"hard_margin": None})
     del values["mixed_precision"]
+    if isinstance(routing := values.get("routing"), dict):
+        arguments = ", ".join(f"{key}={value}" for key, value in routing.items() if key != "algorithm")
+        values["routing"] = routing["algorithm"].rpartition(">")[2] + f" ({arguments})" * bool(arguments)
     others = {key: value for key, value in values.items() if key not in (*_IN_WORDS, *_NAMED) and value is not None}
     others = {key: value for key, value in others.items() if key == "width" or value != vars(Settings)[key]}
     changes = plan.augmentations

@@ -40,9 +40,10 @@ def _sizes(given: Settings, overview: Overview) -> dict[str, Any]:
 
 def recipe_for(given: Settings, heads: Sequence[Settings], data_summary: Callable[[], Overview]) -> Settings:
     """The settings of a capsule head that sees the images as the first of `heads` on that backbone does."""
-    if given.backbone is None and data_summary().input_shape is not None:  # they are no images
+    is_audio = data_summary().kind.name == "audio"
+    if given.backbone is None and data_summary().input_shape is not None and not is_audio:  # they are no images
         return given.updated(model=ROCKET if data_summary().kind.layout == "signal" else HEAD)
-    backbone = given.backbone or auto.BACKBONE
+    backbone = given.backbone or (auto.AUDIO_BACKBONE if is_audio else auto.BACKBONE)
     chosen: dict[str, Any] = {}
     if twin := next((head for head in heads if head.backbone == backbone and head.from_model is None), None):
         chosen = {name: vars(twin)[name] for name in ("backbone_revision", "image_size", "resize_to")}

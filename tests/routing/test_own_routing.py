@@ -18,16 +18,26 @@ from keras_capsules._utils.nesting import walk
 from keras_capsules.evaluation import plots, robustness
 
 X, Y = patterns(48, 3)
+SCRIPT = f"""
+@keras.saving.register_keras_serializable("mine")
+def soft(s):
+    return s * keras.ops.rsqrt(1 + keras.ops.sum(s * s, axis=-1, keepdims=True))
+
+kc.training.train(data="set.npz", model="capsnet", width={TINY}, routing=HalfWay(), squash=soft, epochs=1, out_dir="a")
+model, data = keras.saving.load_model("a/model.keras"), kc.data.load("set.npz")
+print(model.couplings(data.train.inputs(slice(4))).shape)
+kc.write_report(model, data, "report")
+kc.serving.export(model, "served")
+"""
 can_export = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="export needs TensorFlow")
 
 
 @can_export
 @pytest.mark.slow
-def test_the_page_runs_as_a_script(tmp_path):
+def test_the_tutorials_algorithm_works_in_a_script(tmp_path):
     """Under JAX and PyTorch, export has to find a class that only the running script defines."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "routing.md").read_text("utf-8"), re.S)
-    code = "\n".join(blocks).replace('"sample"', '"set.npz"').replace("width=0.125", f"width={TINY}")
-    (tmp_path / "script.py").write_text(code)
+    page = (ROOT / "docs/tutorials/routing.md").read_text("utf-8")
+    (tmp_path / "script.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[0] + SCRIPT)
     np.savez(tmp_path / "set.npz", x=X, y=Y)
     assert re.search(r"\(4, 1, 8, 3\)", python("script.py", cwd=tmp_path).stdout)
     assert "<h2>Couplings</h2>" in (tmp_path / "report" / "index.html").read_text("utf-8")
