@@ -210,10 +210,10 @@ def inspect(arguments: Namespace) -> None:
     model = usable(arguments.model)
     _print_table(list(facts(model).items()))
     print()
-    _print_table(layer_rows(model))
-    if arguments.data:
-        page = kc.write_report(model, arguments.data, arguments.out, **options)
-        print(f"\nReport: {page}")
+    if arguments.data:  # which lists the layers too
+        print(f"Report: {kc.write_report(model, arguments.data, arguments.out, **options)}")
+    else:
+        _print_table(layer_rows(model))
 
 
 def _seeds(text: str) -> int | list[int]:

@@ -26,7 +26,7 @@ def choose_defaults(command: str) -> None:
     defaults = {
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # take a GPU's memory as it is needed, not all at the start
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the same under JAX
-        # oneDNN's cache can corrupt memory in a user's own layers (docs/performance.md). TensorFlow keeps one too.
+        # oneDNN's cache can corrupt memory in a user's own layers (docs/limitations.md). TensorFlow keeps one too.
         "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",
     }
     # TensorFlow leaves oneDNN off on older x86 CPUs, where it is much quicker too. But `export` checks its graph on

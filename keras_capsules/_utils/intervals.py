@@ -1,6 +1,6 @@
 """95% intervals and paired tests, from a jackknife that leaves out one group at a time.
 
-`docs/comparing.md` describes the method, and `tests/evaluation/test_intervals.py` checks it by simulation.
+`docs/how-it-works/scores.md` has the method, and `tests/evaluation/test_intervals.py` checks it by simulation.
 """
 
 import dataclasses

@@ -75,7 +75,7 @@ def _held_out(data: Data, seen: SeenInputs) -> Scored:
     if "test" in roles[rows] or part == "test" and "" in roles[rows]:
         rows = rows[roles[rows] != "validation"]
     name, scope = _scope(part, roles[rows], seen)
-    scope += f", without {left_out:,} inputs that the model has trained on" * bool(left_out)
+    scope += f", without {left_out:,} input{'s' * (left_out > 1)} that the model has trained on" * bool(left_out)
     return Scored(whole.take(rows), name, scope, left_out)
 
 

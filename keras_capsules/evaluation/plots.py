@@ -130,7 +130,7 @@ def explanations(model: keras.Model, x: Any, count: int = 10) -> Figure:
         if share.ndim == 1:
             plot_signal(bottom, image, share, spec.input_kind == "audio")
         else:
-            bottom.imshow(overlay(255 * _unit(image, model), share) / 255)
+            bottom.imshow(np.clip(overlay(255 * _unit(image, model), share) / 255, 0, 1))
         bottom.set_xlabel(_short(spec.labels[label], 14), fontsize=9, **AS_TYPED)
     return figure
 

@@ -33,7 +33,7 @@ class ImageFolder:
         if not self._path.exists():
             self._path.mkdir(parents=True)
             (self._path / OUTPUT_MARK).touch()  # so that it is no class, if it lies inside the data
-        stem = Path(source or "picture").stem
+        stem = Path(source or "image").stem
         for number in itertools.count(self._numbers.get(stem, 0) + 1):
             target, self._numbers[stem] = self._path / (f"{stem}-{number}.png" if number > 1 else f"{stem}.png"), number
             if not target.exists():

@@ -16,7 +16,7 @@ class NothingUnseen(ValueError):
 
 
 def roles(split: Split, seen: SeenInputs) -> np.ndarray:
-    """For each input, the split of the model's run that has it or one tied to it, or else the empty string."""
+    """For each input, the split of the model's run that has it or one grouped with it, or else the empty string."""
     own = recognition.roles(split, seen) if seen else np.full(len(split), "")
     if len(set(own)) == 1:
         return own

@@ -3,19 +3,15 @@
 import base64
 import contextlib
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow
-import pyarrow.json
 
 from keras_capsules.serving.servable import DEFAULT, Signature
 
 ROWS, COLUMNS = "instances", "inputs"
 MOST_INPUTS = 1024  # of one request
-_LARGE = 2**14  # bytes of numbers, from which Arrow reads them sooner
 
 
 class Refused(ValueError):
@@ -75,31 +71,7 @@ def _numbers(values: list[Any]) -> np.ndarray:
     raise Refused("This signature takes nested lists of numbers, and all inputs of a request need the same shape.")
 
 
-def _by_arrow(body: bytes, signatures: Mapping[str, Signature]) -> Request | None:
-    """The usual request of numbers, without a Python object for each. Anything else is left to `json`."""
-    kind = pyarrow.float32()
-    for _ in range(1 + len(signatures[DEFAULT].shape)):
-        kind = pyarrow.list_(kind)
-    schema = pyarrow.schema({"signature_name": pyarrow.string(), ROWS: kind, COLUMNS: kind})
-    reading, parsing = pyarrow.json.ReadOptions(False, len(body) + 1), pyarrow.json.ParseOptions(schema, True, "error")
-    try:
-        table = pyarrow.json.read_json(pyarrow.BufferReader(body), reading, parsing)
-    except pyarrow.ArrowException:
-        return None
-    forms = [form for form in (ROWS, COLUMNS) if not table[form].null_count]
-    if len(table) != 1 or len(forms) != 1 or (table["signature_name"][0].as_py() or DEFAULT) != DEFAULT:
-        return None
-    values, shape = table[forms[0]].chunk(0), []
-    while pyarrow.types.is_list(values.type):
-        lengths = np.diff(values.offsets.to_numpy())
-        if not lengths[0] or (lengths != lengths[0]).any():
-            return None
-        shape.append(lengths[0])
-        values = values.flatten()
-    return None if values.null_count else Request(DEFAULT, forms[0], values.to_numpy().reshape(shape))
-
-
-def _by_json(body: bytes, signatures: Mapping[str, Signature]) -> Request:
+def _read(body: bytes, signatures: Mapping[str, Signature]) -> Request:
     try:
         document = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -121,8 +93,7 @@ def _by_json(body: bytes, signatures: Mapping[str, Signature]) -> Request:
 
 
 def parsed(body: bytes, signatures: Mapping[str, Signature]) -> Request:
-    is_numbers = len(body) > _LARGE and re.search(rb"\[\s*\[", body[:200])
-    request = is_numbers and _by_arrow(body, signatures) or _by_json(body, signatures)
+    request = _read(body, signatures)
     given, shape = request.inputs.shape[1:], signatures[request.signature].shape
     if len(given) != len(shape) or not all(n and m in (None, n) for n, m in zip(given, shape)):
         raise Refused(f"Each input must have the shape {list(shape)}, but has {list(given)}.".replace("None", "any"))

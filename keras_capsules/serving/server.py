@@ -1,6 +1,7 @@
 """`serve`: TF Serving's REST API and a page for one model, in one process."""
 
 import contextlib
+import gc
 import importlib.util
 import ipaddress
 import os
@@ -69,6 +70,7 @@ def serve(source: str, host: str, port: int) -> None:
             note(f"warning: The server has no authentication. Whoever reaches port {port} can use the model.")
         shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if ":" in host else host
         print(f"Page: http://{shown}:{port}/\nREST API: http://{shown}:{port}/v1/models/model", flush=True)
+        gc.freeze()  # or else the lists of each large request would make the collector walk through all the imports
         note("Press Ctrl+C to stop.")
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])

@@ -18,7 +18,6 @@ from keras_capsules.serving.portable import inlining_functions, portable_copy
 from keras_capsules.serving.table import FORMATS, Options
 from keras_capsules.serving.verification import PREPARED
 
-
 LARGE = 2**16  # values of a weight
 
 

@@ -42,6 +42,10 @@ def serving(source):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("GRADIO_ANALYTICS_ENABLED", "GRADIO_TEMP_DIR"):  # so that they are restored
             patch.setenv(name, "")
+        hosts, look_up = set(), socket.getaddrinfo
+        patch.setattr(
+            socket, "getaddrinfo", lambda host, *more, **named: hosts.add(host) or look_up("127.0.0.1", *more, **named)
+        )
         with server._bound("127.0.0.1", 0) as listener, server.prepared(str(source)) as running:
             (thread := threading.Thread(target=running.run, args=([listener],))).start()
             try:
@@ -49,6 +53,7 @@ def serving(source):
             finally:
                 running.should_exit = True
                 thread.join()
+        assert hosts <= {"127.0.0.1"}
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +98,7 @@ def test_status_and_metadata(served):
     assert signatures["serve_encoded"]["inputs"]["image_bytes"]["dtype"] == "DT_STRING"
 
 
-@pytest.mark.parametrize("count", [1, 150])  # the latter takes two batches, and is parsed by Arrow
+@pytest.mark.parametrize("count", [1, 150])  # the latter takes two batches
 def test_rows_and_columns_give_what_predict_gives(served, model, count):
     x, encoded_as = PIXELS[:1].repeat(count, 0), {"signature_name": "serve_encoded"}
     x[1:] = patterns(count, 3, seed=4)[0][1:]
@@ -121,7 +126,7 @@ def test_rows_and_columns_give_what_predict_gives(served, model, count):
 
 
 def test_the_docs_client(served, model, tmp_path, monkeypatch, capsys):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "serving.md").read_text("utf-8"), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/deployment.md").read_text("utf-8"), re.S)
     [client] = [block for block in blocks if "urllib.request" in block]
     file = save_picture(PIXELS[0], tmp_path / re.search(r'Path\("(.+?)"\)', client)[1], format="PNG")
     monkeypatch.chdir(tmp_path)

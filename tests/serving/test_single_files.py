@@ -112,8 +112,8 @@ def digits(tmp_path_factory):
 def test_the_pages_clients(digits, monkeypatch, capsys):
     shutil.copytree(ROOT / "docs", digits / "docs")
     monkeypatch.chdir(digits)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "serving.md").read_text("utf-8"), re.S)
-    exec("\n".join(blocks[:3]), {})
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/deployment.md").read_text("utf-8"), re.S)
+    exec("\n".join(blocks[-3:]), {})
     assert capsys.readouterr().out == "3 True\n3 True\n"
 
 
