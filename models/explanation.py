@@ -11,6 +11,7 @@ from keras import ops
 from keras_capsules.layers import CapsSum, DenseCaps, FeatureScores
 from keras_capsules.layers.base import NoCouplings
 from keras_capsules.layers.kernel_bank import BankCapsules, KernelBank
+from keras_capsules.layers.kernel_statistics import KernelStatistics
 from keras_capsules.layers.log_mel import HOP
 from keras_capsules.layers.recording import Call
 from keras_capsules.models import anatomy
@@ -109,6 +110,8 @@ def _through_statistics(calls: list[Call], readouts: np.ndarray, size: Grid) -> 
     """`(batch, *size)`. Each statistic splits over the positions of its block."""
     [norm] = [call.layer for call in calls if hasattr(call.layer, "relevance")]
     readouts, usual = readouts * _array(norm.scale * norm.relevance), _array(norm.mean)
+    if kernels := next((call for call in calls if isinstance(call.layer, KernelStatistics)), None):
+        return kernels.layer.step_shares(kernels.inputs, readouts, usual)
     blocks = {call.layer.name: call for call in calls if isinstance(call.layer, BlockStatistics)}
     total, rows = np.zeros((len(readouts), *size)), len(usual) // len(blocks)
     for index, call in enumerate(blocks[name] for name in sorted(blocks)):
@@ -132,7 +135,7 @@ def _of_batch(model: keras.Model, x: np.ndarray, labels: np.ndarray | None) -> n
     labels = scores.argmax(axis=1) if labels is None else labels
     if any(isinstance(call.layer, KernelBank) for call in calls):
         maps: Any = _through_bank(calls, _readouts(routed[0], scores, labels))
-    elif any(isinstance(call.layer, BlockStatistics) for call in calls):
+    elif any(isinstance(call.layer, (BlockStatistics, KernelStatistics)) for call in calls):
         maps = _through_statistics(calls, _readouts(routed[0], scores, labels), size)
     else:
         spectrogram = anatomy.spectrogram_of(model)

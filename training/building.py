@@ -9,8 +9,9 @@ from keras_capsules import models
 from keras_capsules._utils.types import Shape
 from keras_capsules.data import Data
 from keras_capsules.data.dataset import spread
+from keras_capsules.models.architectures import first_rocket_capsnet
 from keras_capsules.models.architectures.on_spectrogram import on_spectrogram
-from keras_capsules.models.architectures.rocket_capsnet import EXAMPLES
+from keras_capsules.models.architectures.rocket_capsnet import example_count
 from keras_capsules.models.architectures.table import HEAD, ROCKET, ROWS
 from keras_capsules.models.backbones.loading import audio_backbone, named_backbone
 from keras_capsules.models.head import capsule_head
@@ -52,16 +53,18 @@ def _architecture(plan: Plan, data: Data, multi_label: bool) -> keras.Model:
     options |= {"multi_label": multi_label} if row.takes_multi_label else {}
     if plan.model == ROCKET:
         assert data.train is not None
-        options["examples"] = data.train.inputs(spread(data.train, EXAMPLES))
+        count = example_count(data.input_shape) if plan.reads_statistics else first_rocket_capsnet.EXAMPLES
+        options["examples"] = data.train.inputs(spread(data.train, count))
+        if not plan.reads_statistics:
+            options["value_range"] = data.value_range
+            return first_rocket_capsnet.first_rocket_capsnet(data.input_shape, data.num_classes, **options)
 
     def built(shape: Shape, value_range: tuple[float, float]) -> Any:
         return getattr(models, row.builder)(shape, data.num_classes, value_range=value_range, **options)
 
     takes_spectrogram = is_audio and plan.model != ROCKET
     model = (
-        on_spectrogram(built, data.input_shape[0])
-        if takes_spectrogram
-        else built(data.input_shape, data.value_range)
+        on_spectrogram(built, data.input_shape[0]) if takes_spectrogram else built(data.input_shape, data.value_range)
     )
     model.spec = model.spec.replace(architecture=plan.model)
     return model

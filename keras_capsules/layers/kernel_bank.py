@@ -1,4 +1,4 @@
-"""Features of a signal from fixed, dilated kernels, after MiniRocket (Dempster, Schmidt and Webb, 2021)."""
+"""The fixed, dilated kernels that models of 0.2 hold, after MiniRocket (Dempster, Schmidt and Webb, 2021)."""
 
 import itertools
 import math
@@ -33,7 +33,7 @@ class _Group(NamedTuple):
     weights: Tensor  # (batch, windows), with a sum of 1
 
 
-def _bridged(values: Tensor, present: Tensor) -> Tensor:
+def bridged(values: Tensor, present: Tensor) -> Tensor:
     """A short gap gets the mean of the values around it, as a zero would look like a spike."""
     steps, both = values.shape[1], ops.pad(ops.stack([values, present]), ((0, 0), (0, 0), (2, 2), (0, 0)))
     before, after = (both[:, :, start : start + steps] + both[:, :, start + 1 : start + 1 + steps] for start in (0, 3))
@@ -74,7 +74,7 @@ class KernelBank(Recorded):
     def _groups(self, inputs: Any) -> Iterator[_Group]:
         values, signal = inputs
         present, one_more = presence(signal)[..., None], ((0, 0), (0, 1), (0, 0))
-        values = _bridged(values, 1 - ops.cast(ops.isnan(signal), "float32"))
+        values = bridged(values, 1 - ops.cast(ops.isnan(signal), "float32"))
         values, present = (ops.pad(x, one_more) for x in (values, present))
         pairs = ops.pad(present[:, 1:] * present[:, :-1], one_more)
         differences = ops.pad(values[:, 1:] - values[:, :-1], one_more)

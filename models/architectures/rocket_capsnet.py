@@ -1,31 +1,39 @@
-"""RocketCapsNet: class capsules on a fixed bank of kernels, which learns from a few dozen signals."""
+"""RocketCapsNet: the capsule head on statistics of fixed kernels, which learns from a few dozen signals."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import ops
 
 from keras_capsules._utils import checks
-from keras_capsules.layers import ClassScores, DenseCaps, Standardization
-from keras_capsules.layers.kernel_bank import BankCapsules, KernelBank
+from keras_capsules.layers import ClassScores, Standardization
+from keras_capsules.layers.kernel_statistics import KernelStatistics
 from keras_capsules.models.architectures.parts import signal_decoder
 from keras_capsules.models.backbones.backbone import NAME
 from keras_capsules.models.capsule_model import CapsuleModel
-from keras_capsules.routing import table
+from keras_capsules.models.head import capsule_head
+from keras_capsules.preprocessing.kinds.signal import lengths
 
-EXAMPLES = 128  # that the bank is fitted to
-DIM = 4
-GAIN = 0.05  # small, since Adam moves all 10,080 weights of a vote at once
+EXAMPLES, EXAMPLE_VALUES = 128, 2**23  # the most signals that the kernels are fitted to, and values in all of them
+
+
+def example_count(shape: Sequence[int]) -> int:
+    return int(np.clip(EXAMPLE_VALUES // np.prod(shape), 2, EXAMPLES))
 
 
 def _backbone(examples: np.ndarray) -> keras.Model:
-    signals = keras.Input(examples.shape[1:], name="images")
-    standardize, bank = Standardization(fixed=True, name="standardize"), KernelBank(name="kernel_bank")
+    signals, span = keras.Input(examples.shape[1:], name="images"), int(np.median(lengths(examples)))
+    standardize, bank = Standardization(fixed=True, name="standardize"), KernelStatistics(span, name="kernels")
     backbone = keras.Model(signals, bank([standardize(signals), signals]), name=NAME)
-    standardize.update(values := ops.convert_to_tensor(examples))
+    rows = np.ma.masked_invalid(examples.reshape(-1, examples.shape[2]))
+    bounds = np.array(
+        [np.quantile(x.compressed() if x.count() else 0, (0.001, 0.999), method="nearest") for x in rows.T]
+    )
+    low, high = np.where(bounds[:, 1] > bounds[:, 0], bounds.T, [[-np.inf], [np.inf]]).astype("float32")
+    standardize.update(ops.convert_to_tensor(examples.clip(low, high)))  # a few wild values set no scale
+    values = ops.convert_to_tensor(examples)
     bank.adapt([standardize(values), values], np.random.default_rng(np.random.randint(2**31)))
     return backbone
 
@@ -43,10 +51,10 @@ def RocketCapsNet(
     squash: Any = "standard",
     reconstruction_weight: float = 0.4,
 ) -> CapsuleModel:
-    """10,080 fixed kernels after MiniRocket (Dempster et al., 2021), whose 40 groups vote for the class capsules.
+    """12,600 statistics of fixed kernels after MiniRocket and Hydra, whose 25 groups vote for the class capsules.
 
-    It takes signals `(steps, channels)` in any unit, with NaN for padding and missing values. It learns best with
-    `kc.losses.LengthCrossEntropy(label_smoothing=0.4)`. The other arguments are those of `DLCapsNet`.
+    It takes signals `(steps, channels)` in any unit, with NaN for padding and missing values. `train` solves it in
+    closed form, with uniform routing and no decoder. The other arguments are those of `DLCapsNet`.
 
     Args:
         examples: Training signals, `(count, steps, channels)`, which set the channels' scales and the kernels'
@@ -62,27 +70,12 @@ def RocketCapsNet(
     if examples.shape[1:] != shape or not len(examples):
         raise ValueError(f"examples must be signals of the shape {shape}, but their array's is {examples.shape}.")
 
-    signals = keras.Input(shape, name="images")
-    x = _backbone(examples[np.random.permutation(len(examples))[:EXAMPLES]].astype("float32"))(signals)
-    x = BankCapsules(name="primary_capsules")(x)
-    x = layers.Dropout(0.5, name="dropout")(x)  # on a linear map, it acts as ridge regression's penalty does
-    capsules = DenseCaps(
-        num_classes,
-        DIM,
-        table.get(routing, routings, in_architecture=True),
-        squash,
-        share_weights=True,
-        use_bias=True,
-        return_activations=True,
-        gain=GAIN,
-        kernel_initializer="zeros",
-        # Near 0.8, a capsule's length is almost linear in its votes.
-        bias_initializer=keras.initializers.Constant(0.8 / math.sqrt(DIM)),
-        name="class_capsules",
-    )(x)
+    backbone = _backbone(examples[np.random.permutation(len(examples))[: example_count(shape)]].astype("float32"))
+    head = capsule_head(backbone, num_classes, routings, routing=routing, squash=squash)
+    capsules = head.get_layer("class_capsules").output
     scores = ClassScores(signal_decoder(shape) if decoder else None, reconstruction_weight, name="scores")(capsules)
     return CapsuleModel(
-        signals,
+        head.input,
         scores,
         name="rocket_capsnet",
         architecture="rocket_capsnet",

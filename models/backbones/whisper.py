@@ -64,7 +64,10 @@ class MaskedBlock(TransformerBlock):
         super().build(input_shape[0])
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        (_, count, dim), absence = inputs[0].shape, _FAR * (ops.cast(ops.swapaxes(inputs[1], 1, 2), self.compute_dtype) - 1)
+        (_, count, dim), absence = (
+            inputs[0].shape,
+            _FAR * (ops.cast(ops.swapaxes(inputs[1], 1, 2), self.compute_dtype) - 1),
+        )
         x = ops.reshape(inputs[0], (-1, dim))
         parts = ops.split(ops.reshape(self._widened(x, 0), (-1, count, 3 * dim)), 3 * self.heads, axis=2)
         heads = [

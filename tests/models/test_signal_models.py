@@ -8,7 +8,8 @@ from signal_sets import blobs, bursts
 
 import keras_capsules as kc
 from keras_capsules.inference import answers, overlays
-from keras_capsules.layers.kernel_bank import FEATURES, GROUP_SIZE, GROUPS, TAPS
+from keras_capsules.layers.kernel_bank import TAPS
+from keras_capsules.layers.kernel_statistics import GROUPS, THRESHOLDS, WIDTH
 from keras_capsules.models import anatomy
 
 
@@ -21,14 +22,13 @@ def rocket():
 def run(tmp_path_factory):
     folder, (x, y, _) = tmp_path_factory.mktemp("signals"), bursts(40)
     np.savez(folder / "bursts.npz", x_train=x, y_train=y)
-    return kc.training.train(data=folder / "bursts.npz", out_dir=folder / "run", epochs=12, verbose=False)
+    return kc.training.train(data=folder / "bursts.npz", out_dir=folder / "run", verbose=False)
 
 
-@pytest.mark.slow
 def test_auto_learns_signals_and_shows_where_it_looked(run):
     x, y, starts = bursts(24, seed=1)
     scores, shares = numpy(run.model(x)), run.model.explain(x)
-    assert run.model.spec.architecture == "rocket_capsnet" and run.model.calibration
+    assert run.model.spec.architecture == "rocket_capsnet" and run.metrics["val_folds"] == 5
     assert (scores.argmax(axis=1) == y).mean() > 0.9
     np.testing.assert_allclose(shares.sum(axis=1), scores.max(axis=1), atol=1e-4)
     assert not shares[np.isnan(x[..., 0])].any()
@@ -37,30 +37,70 @@ def test_auto_learns_signals_and_shows_where_it_looked(run):
     assert overlays.overlay(x[1], shares[1]).shape == (240, 700, 3)
 
 
-def test_a_steps_shares_are_those_of_the_banks_features(rocket):
-    x, random = bursts(3, seed=2)[0], np.random.default_rng(0)
-    [bank] = [call for call in anatomy.calls_of(rocket, x) if call.layer.name == "kernel_bank"]
-    readouts, centre = random.normal(size=(3, FEATURES)), random.random(FEATURES)
-    expected = (readouts * (numpy(bank.outputs)[:, :FEATURES] - centre)).sum(axis=1)
-    np.testing.assert_allclose(bank.layer.step_shares(bank.inputs, readouts, centre).sum(axis=1), expected, atol=1e-2)
+def kernels_of(model, x):
+    [call] = [call for call in anatomy.calls_of(model, x) if call.layer.name == "kernels"]
+    return call
 
 
-def test_the_banks_first_features_are_shares_of_windows_above_a_threshold(rocket):
+def test_a_steps_shares_are_those_of_the_statistics(rocket):
+    call, random = kernels_of(rocket, bursts(3, seed=2)[0]), np.random.default_rng(0)
+    readouts, usual = random.normal(size=(3, GROUPS, WIDTH)), random.random((GROUPS, WIDTH))
+    expected = (readouts * (numpy(call.outputs) - usual)).sum(axis=(1, 2))
+    np.testing.assert_allclose(call.layer.step_shares(call.inputs, readouts, usual).sum(axis=1), expected, atol=1e-2)
+
+
+def test_the_first_statistics_of_each_kind_are_those_of_plain_loops(rocket):
     x = bursts(2, seed=3)[0]
     x[:, 10] = np.nan
-    [bank] = [call for call in anatomy.calls_of(rocket, x) if call.layer.name == "kernel_bank"]
-    kernel, bias = (weight.numpy().reshape(GROUPS, -1, GROUP_SIZE)[0] for weight in bank.layer.weights)
-    for signal, values, features in zip(x, numpy(bank.inputs[0]).copy(), numpy(bank.outputs)):
+    call = kernels_of(rocket, x)
+    patterns, thresholds, rivals, peak_kernels = (weight.numpy()[0] for weight in call.layer.weights)
+    for signal, values, found in zip(x, numpy(call.inputs[0]).copy(), numpy(call.outputs)):
         length, values[10] = np.isfinite(signal[:, 0]).sum() + 1, values[[8, 9, 11, 12]].mean(axis=0)
         padded = np.pad(values[:length], ((4, 4), (0, 0)))
         windows = np.stack([padded[step : step + TAPS].ravel() for step in range(length) if step != 10])
-        np.testing.assert_allclose(
-            np.clip((windows @ kernel + bias) / 6, 0, 1).mean(axis=0), features[:GROUP_SIZE], atol=1e-4
-        )
+        exceeding = np.clip((windows @ patterns + thresholds) / 6, 0, 1).mean(axis=0)
+        np.testing.assert_allclose(found[0, :THRESHOLDS], exceeding, atol=1e-4)
+        responses = (windows @ rivals).reshape(len(windows), 7, 12)
+        losing = np.maximum(responses.min(axis=1, keepdims=True) + 1 - responses, 0).mean(axis=0).ravel()
+        np.testing.assert_allclose(found[12, 84:168], np.log1p(np.sqrt(losing + 1e-3)), atol=1e-4)
+        highest = (windows @ peak_kernels.reshape(-1, 36)).max(axis=0)
+        np.testing.assert_allclose(found[24, :36], np.sign(highest) * np.log1p(np.abs(highest)), atol=1e-4)
+
+
+def test_a_short_recording_keeps_its_statistics_in_a_long_model():
+    short, shapes = bursts(4)[0], ((48, 2), (3000, 2))
+    long = np.pad(short, ((0, 0), (0, 2952), (0, 0)), constant_values=np.nan)
+    first, second = (kc.models.RocketCapsNet(shape, 2, x, decoder=False) for shape, x in zip(shapes, (short, long)))
+    second.set_weights(first.get_weights())
+    assert first.count_params() == second.count_params()
+    expected, found = (numpy(kernels_of(*pair).outputs) for pair in ((first, short), (second, long)))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_recording_whose_windows_disagree_is_not_known_and_nor_are_other_units(run):
+    x, y, _ = bursts(4, seed=5)
+    plain, burst = (each[:32] for each in x[:2])
+    [whole] = kc.predict(run.model, np.concatenate([plain, plain[::-1], plain, burst]))
+    assert whole["known"] is False and {window["label"] for window in whole["windows"]} == {"0", "1"}
+    with pytest.warns(UserWarning, match="another scale"):
+        assert [row["known"] for row in kc.predict(run.model, 1000 * x)] == [False] * 4
+    for factor in (0.1, 10):
+        centre = np.nanmean(x, axis=(0, 1))
+        assert not any(row["known"] for row in kc.predict(run.model, centre + factor * (x - centre)))
 
 
 @pytest.mark.slow
-def test_a_saved_model_draws_signals_in_their_units_and_knows_a_flat_line(run):
+def test_a_short_event_counts_in_a_long_recording():
+    random, y = np.random.default_rng(0), np.arange(40) % 2
+    x = random.normal(size=(40, 50_000, 3)).astype("float32")
+    for row, start in zip(np.flatnonzero(y), random.integers(0, 49_000, 20)):
+        x[row, start : start + 20, 1] -= 12 * np.hanning(20)
+    assert kc.training.train(data=(x, y), verbose=False).metrics["val_accuracy"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_saved_model_draws_signals_in_their_units_and_knows_a_flat_line(tmp_path):
+    run = kc.training.train(data=bursts(40)[:2], decoder=True, epochs=12, out_dir=tmp_path, verbose=False)
     model, x = keras.saving.load_model(run.out_dir / "model.keras"), bursts(4, seed=4)[0]
     x[3] = np.where(np.isnan(x[3]), np.nan, x[3, 0])
     np.testing.assert_allclose(numpy(model(x)), numpy(run.model(x)), atol=1e-5)
@@ -143,7 +183,8 @@ def test_every_kind_learns_and_gets_its_report(trained, tmp_path):
     assert run.metrics["test_accuracy"] >= 0.9
     page = kc.write_report(run.model, data, tmp_path).read_text("utf-8")
     has_capsules = run.model.name != "cnn"
-    assert all((title in page) == has_capsules for title in ("Where it looked", "Reconstructions", "each dimension"))
+    assert ("Where it looked" in page) == has_capsules
+    assert all((title in page) == (run.model.name == "capsnext") for title in ("Reconstructions", "each dimension"))
 
 
 @pytest.mark.slow

@@ -22,11 +22,13 @@ PACKAGED = "capsnext_cifar100"  # the zoo's best start for photos
 TINY = 48  # images with a shorter side get no backbone
 SCARCE = 200  # training images for each class, below which a packaged start pays
 SIDES = {10_000: 224, 30_000: 168, math.inf: 112}  # by the most training images
-MANY_SIGNALS = 20_000  # from which the bank's stored features, 40 KB each, give way to learned ones
+MANY_SIGNALS = 20_000  # from which the bank's stored features, 50 KB each, give way to learned ones
+MOST_DRAWN = 2**14  # values of a signal; a decoder has 65 weights for each
 FEW_SIGNALS = 500  # of fewer, a tenth is missed in training
 
 _CONVOLUTIONS = {"muon": True, "learning_rate": 0.005, "weight_decay": 0.05}
 _FROZEN = {"freeze": True, "shift": 0.0}  # without augmentation, its features are computed once
+_SOLVED = {"epochs": 0, "validation_fraction": 0.0}  # cross-validation scores it
 _CHARACTERS = {"shift": 0.07, "rotation": 10, "zoom": 0.1, "shear": 8}
 _PHOTOS = {"shift": 0.1, "flip": "horizontal", "colour": 0.3}
 
@@ -47,10 +49,8 @@ def backbone_size(overview: Overview) -> dict[str, Any]:
     return {"image_size": overview.size, "resize_to": size} if is_small else {"image_size": size}
 
 
-def _head(recipe: Settings, given: Collection[str], is_new: bool = True) -> dict[str, Any]:
-    """For a capsule head. It is solved in closed form, unless something is given that takes gradient descent."""
-    if recipe.freeze is False or recipe.train_blocks:
-        return {"shift": 0.0}
+def _can_be_solved(recipe: Settings, given: Collection[str]) -> bool:
+    """Whether nothing is given that takes gradient descent."""
     asks_for_gradients = (
         recipe.changed(*OF_GRADIENTS)
         or recipe.augmentations.keys() & given
@@ -58,8 +58,14 @@ def _head(recipe: Settings, given: Collection[str], is_new: bool = True) -> dict
         or recipe.routing not in (None, "uniform")
         or recipe.protocol == "overlap"
     )
-    is_solved = is_new and (not asks_for_gradients if recipe.epochs is None else not sum(recipe.epochs))
-    return _FROZEN | ({"epochs": 0, "validation_fraction": 0.0} if is_solved else {})
+    return not asks_for_gradients if recipe.epochs is None else not sum(recipe.epochs)
+
+
+def _head(recipe: Settings, given: Collection[str], is_new: bool = True) -> dict[str, Any]:
+    """For a capsule head. It is solved in closed form, unless something is given that takes gradient descent."""
+    if recipe.freeze is False or recipe.train_blocks:
+        return {"shift": 0.0}
+    return _FROZEN | (_SOLVED if is_new and _can_be_solved(recipe, given) else {})
 
 
 def _trained_part(recipe: Settings) -> str:
@@ -82,10 +88,14 @@ def _signal_budget(recipe: Settings, overview: Overview, steps: int) -> dict[str
     return {"batch_size": size, "epochs": epochs} | validation
 
 
-def _on_bank(recipe: Settings, overview: Overview) -> dict[str, Any]:
-    """The settings of a `RocketCapsNet`. Without augmentation, its features are computed once."""
+def _on_bank(recipe: Settings, given: Collection[str], overview: Overview, is_new: bool = True) -> dict[str, Any]:
+    """The settings of a `RocketCapsNet`. Without augmentation and a decoder, its features are computed once."""
+    has_decoder = recipe.decoder and not {"decoder", "reconstruction_weight"}.isdisjoint(given)
+    plain = {"shift": 0.0} | ({"decoder": has_decoder} if is_new else {})
+    if is_new and not has_decoder and _can_be_solved(recipe, given):
+        return plain | _SOLVED
     smoothing = {"label_smoothing": 0.4} if recipe.loss in (None, "cross_entropy") else {}
-    return {"shift": 0.0} | smoothing | _signal_budget(recipe, overview, 400)
+    return plain | smoothing | _signal_budget(recipe, overview, 400)
 
 
 def from_scratch(recipe: Settings, overview: Overview) -> dict[str, Any]:
@@ -119,7 +129,7 @@ def _start(recipe: Settings, given: Collection[str], overview: Overview) -> Choi
         and _count(recipe, overview) < MANY_SIGNALS
     ):
         return Choice(
-            {"model": ROCKET} | _on_bank(recipe, overview), f"{ROCKET}, capsules on fixed kernels, for signals"
+            {"model": ROCKET} | _on_bank(recipe, given, overview), f"{ROCKET}, capsules on fixed kernels, for signals"
         )
     if kind.layout in ("signal", "volume"):
         return _scratch_choice("capsnext", recipe, overview, f"for {kind.plural}")
@@ -163,7 +173,7 @@ def _on_backbone(recipe: Settings, given: Collection[str]) -> Choice:
 def _model(recipe: Settings, given: Collection[str], overview: Overview, start: keras.Model | None) -> Choice:
     architecture = recipe.model if start is None else spec_of(start).architecture
     if architecture == ROCKET:
-        return Choice(_on_bank(recipe, overview))
+        return Choice(_on_bank(recipe, given, overview, start is None))
     if start is not None:
         return Choice(_head(recipe, given, is_new=False) if architecture == HEAD else {})
     if recipe.backbone is not None:
@@ -177,6 +187,9 @@ def choose(
     """`given` names the settings that the user gave, and `start` is the model that they gave to fine-tune."""
     overview = data_summary()
     settings, reason = _model(recipe, given, overview, start)
+    is_long = overview.kind.name == "signal" and math.prod(overview.input_shape or ()) > MOST_DRAWN
+    if is_long and start is None and "decoder" in ROWS[settings.get("model", recipe.model)].settings:
+        settings = {"decoder": "reconstruction_weight" in given} | settings
     counts = overview.class_counts[overview.class_counts > 0]
     if recipe.shots or "class_weight" in given or counts.min() >= RARE * counts.max():
         return Choice(settings, reason)

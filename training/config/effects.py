@@ -12,7 +12,7 @@ import keras
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Data, Split
 from keras_capsules.layers.turning import HALF_STEP, RandomTurn
-from keras_capsules.models.architectures.table import HEAD, ROWS
+from keras_capsules.models.architectures.table import HEAD, ROCKET, ROWS
 from keras_capsules.models.backbones import hub
 from keras_capsules.models.backbones.vit import blocks_of
 from keras_capsules.preprocessing.kinds.table import KINDS
@@ -106,6 +106,7 @@ def rotates_itself(model: keras.Model) -> bool:
 def ignored_by_training(plan: Settings, model: keras.Model, train: Split | Stream, validates: bool) -> Ignored:
     if not sum(plan.epochs):
         unused = (*OF_GRADIENTS, *(("seed", "mixed_precision") if plan.quality == "fast" else ()))
+        unused = tuple(name for name in unused if name != "seed" or plan.model != ROCKET)  # it draws the kernels
         ignored = _among(plan, unused, "with 0 epochs the head is solved in closed form")
         return ignored | _among(plan, ["quality"], "only a transformer is fine-tuned", not blocks_of(model))
     changes = list(Settings().part("augmentation"))

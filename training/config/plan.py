@@ -10,7 +10,7 @@ from keras_capsules.data import Split, protocols
 from keras_capsules.losses import LengthCrossEntropy
 from keras_capsules.models.architectures import poses
 from keras_capsules.models.architectures.feature_capsnet import needs_centring
-from keras_capsules.models.architectures.table import HEAD, ROWS, Architecture
+from keras_capsules.models.architectures.table import HEAD, ROCKET, ROWS, Architecture
 from keras_capsules.spec import ModelSpec
 from keras_capsules.training.config.settings import Settings
 from keras_capsules.training.loop import precision
@@ -29,7 +29,7 @@ class Plan(Settings):
         in_16_bits: Whether this machine trains in mixed precision.
         caches_features: Whether every epoch sees the same inputs, so that a frozen backbone runs only once.
         largest_grid: The side to which a backbone's map is averaged down for a capsule head.
-        reads_statistics: Whether a new capsule head reads the statistics of a frozen backbone's blocks, and not a map.
+        reads_statistics: Whether a new capsule head reads statistics of a frozen backbone or of fixed kernels.
     """
 
     in_16_bits: bool = False
@@ -67,6 +67,10 @@ def default_smoothing(loss: str | None, score_kind: str) -> float | None:
     return LengthCrossEntropy().label_smoothing if score_kind == "lengths" else 0.0
 
 
+def _reads_statistics(recipe: Settings) -> bool:
+    return recipe.model == ROCKET or recipe.model == HEAD and bool(recipe.freeze)
+
+
 def _budget(recipe: Settings, data: TrainingData, replicas: int, row: Architecture) -> dict[str, Any]:
     count = len(data.train) if isinstance(data.train, Split) else None
     size = STREAM_BATCH_SIZE if count is None else 16 << sum(count >= limit for limit in (1000, 10_000, 40_000))
@@ -96,7 +100,7 @@ def resolve(
     if given is None:
         row = ROWS[recipe.model]
         defaults, score_kind = builder_defaults(recipe), row.score_kind
-        if recipe.model == HEAD and recipe.freeze and not recipe.changed("routings"):
+        if _reads_statistics(recipe) and not recipe.changed("routings"):
             defaults["routing"] = "uniform"
         if "width" in row.settings:
             defaults["width"] = row.width
@@ -130,14 +134,18 @@ def resolve(
         unset["rotation"] = protocols.TRAINING_TURN
     plan = Plan(**{**vars(recipe), **unset, **data.settings})
     varies = plan.augmentations or plan.protocol == "overlap" or plan.teacher is not None
-    reads_statistics = given is None and plan.model == HEAD and bool(plan.freeze)
+    reads_statistics = given is None and _reads_statistics(plan)
     if plan.is_solved and not reads_statistics:
-        raise ValueError(f"epochs must be 1 or more: only a new {HEAD} on a frozen backbone is solved without any.")
+        raise ValueError(
+            f"epochs must be 1 or more: only a new {ROCKET} or {HEAD} on a frozen backbone is solved without any."
+        )
     if plan.is_solved and (varies or plan.routing != "uniform" or plan.squash != "standard" or plan.ensemble > 1):
         raise ValueError(
             "With 0 epochs the head is solved in closed form, which takes no augmentation, teacher, ensemble, routing "
             "or squash. Give --epochs too."
         )
+    if plan.is_solved and plan.model == ROCKET and plan.decoder:
+        raise ValueError("With 0 epochs the head is solved in closed form, which trains no decoder. Give --no-decoder.")
     return dataclasses.replace(
         plan,
         reads_statistics=reads_statistics,

@@ -280,7 +280,13 @@ class Settings:
     angle_weight: float = _setting(
         1.0, _real(0, 1000), float, "model", "factor on rot_capsnet's loss for angles; 0 if the images have no upright"
     )
-    decoder: bool = _setting(True, _switch, bool, "model", "learn to reconstruct the images too")
+    decoder: bool = _setting(
+        True,
+        _switch,
+        bool,
+        "model",
+        "learn to reconstruct the inputs too; by default not for rocket_capsnet or long signals",
+    )
     reconstruction_weight: float | None = _setting(
         None,
         _real(0, 1000),
@@ -327,7 +333,7 @@ class Settings:
         str,
         "training",
         "N, or N,M to add M epochs with tighter margins; by default N is 10 to 40, more for less data, but 0 "
-        "for the head on a frozen backbone, which is solved in closed form",
+        "for the head on a frozen backbone or on fixed kernels, which is solved in closed form",
     )
     batch_size: Any = _setting(
         None, _whole(1), int, "training", "images in a step; by default 16 to 128, more for more data"

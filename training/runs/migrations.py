@@ -63,10 +63,10 @@ def stored_splits(record: Mapping[str, Any], protocol: str, rows: list[Assignmen
 
 
 def plan_to_go_on(record: Mapping[str, Any], plan: Plan) -> Plan:
-    """Before 0.3.0, the head on a frozen backbone read its map too. A run that has such a head keeps it."""
+    """Before 0.3.0, no head read statistics, but a frozen map or a bank of kernels. Such a run keeps its model."""
     layers = (record.get("identity", {}).get("architecture") or [[]])[0]
-    has_positions = any(name == "MapNormalization" for name, _ in layers)
-    return dataclasses.replace(plan, reads_statistics=False) if has_positions and not plan.is_solved else plan
+    is_earlier = any(name in ("MapNormalization", "KernelBank") for name, _ in layers)
+    return dataclasses.replace(plan, reads_statistics=False) if is_earlier and not plan.is_solved else plan
 
 
 def run_identity(
