@@ -12,12 +12,13 @@ from keras_capsules._utils.log import note
 from keras_capsules._utils.signals import unwinding_on_sigterm
 from keras_capsules._utils.types import PathLike
 from keras_capsules.data import Data, load
-from keras_capsules.inference import scoring
+from keras_capsules.inference import scoring, thresholds
 from keras_capsules.models.zoo import resolve
 from keras_capsules.preprocessing import glyphs
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving import other_backends, single_file, verification
 from keras_capsules.serving.table import FORMATS, SAVED_MODEL, Options
+from keras_capsules.spec import spec_of
 
 __all__ = ["export"]
 
@@ -115,5 +116,8 @@ def export(
         if format == SAVED_MODEL:
             return other_backends.write_version(model, directory, options, verification.probe(model))
         single_file.check_destination(model, directory, format)
+        if thresholds.of(model):
+            answer = "labels" if spec_of(model).multi_label else "class_id"
+            note(f"This model has a threshold. Its answer is the output {answer}, and not the highest score.")
         data = data if data is None or isinstance(data, Data) else load(data, model)
         return single_file.write(model, directory, options, data)

@@ -105,6 +105,8 @@ class Gate:
             await _reply(send, 200, await self._api.answer(method, path, await body.whole()), body)
         elif method == "POST" and path == _EVENT:
             await self._page(scope, self._checked_event(await body.whole(), body.receive), with_policy)
+        elif path == _UPLOAD and b"content-length" not in dict(scope["headers"]):  # Gradio cannot be stopped halfway
+            raise Refused("An upload must state its length.", 411)
         elif method == "POST" and path == _UPLOAD or method in ("GET", "HEAD") and _PAGE.fullmatch(path):
             await self._page(scope, body.receive, with_policy)
         else:
