@@ -117,8 +117,21 @@ def _kind(candidate: Candidate) -> str:
     return f"{kind}, started from {name_of(plan.from_model)}{' with its weights frozen' * bool(plan.freeze)}"
 
 
+def _solving(plan: Plan) -> str:
+    text = (
+        "Its weights were found in closed form, by ridge regression on groups of features whose weights and penalty "
+        "were chosen by the marginal likelihood of the training labels."
+    )
+    if plan.class_weight != "none":
+        text += f" The class weights were {plan.class_weight}."
+    if plan.quality == "best":
+        text += " The backbone was fine-tuned with low-rank adapters, where held-out inputs showed a gain."
+    return text
+
+
 def _training(candidate: Candidate, precisions: set[str]) -> str:
-    plan = candidate.plan
+    if (plan := candidate.plan).is_solved:
+        return _solving(plan)
     optimizer = "Muon and AdamW" if plan.muon else "AdamW" if plan.weight_decay else "Adam"
     epochs = (
         f"{plan.epochs[0]} epoch{'s' * (plan.epochs[0] != 1)}"

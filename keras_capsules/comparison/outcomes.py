@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_capsules._utils.intervals import holm
 from keras_capsules.comparison.candidates import Candidate
 from keras_capsules.comparison.costs import Costs
 from keras_capsules.data import Data
 from keras_capsules.evaluation import metrics
-from keras_capsules.evaluation.intervals import holm
 from keras_capsules.models.architectures.table import ROCKET
 
 LEVEL = 0.05

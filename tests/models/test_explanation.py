@@ -55,7 +55,7 @@ def test_the_share_lies_where_the_input_is(shape):
 def test_predict_saves_overlays_and_a_cnn_has_none(cli, tmp_path):
     assert cli("predict", "capsnext_mnist", ROOT / "docs" / "digit.jpg", "--explain", tmp_path / "where")[0] == 0
     picture = np.asarray(Image.open(tmp_path / "where" / "digit.png"), int)
-    assert picture.shape == (224, 224, 3) and (picture[..., 0] - picture[..., 2]).max() > 150
+    assert picture.shape == (460, 700, 3) and (picture[..., 0] - picture[..., 2]).max() > 150
     with pytest.raises(ValueError, match="'cnn' cannot be explained"):
         kc.models.CNN((8, 8, 1), 2, width=0.02).explain(np.zeros((1, 8, 8)))
 

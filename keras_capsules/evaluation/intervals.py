@@ -1,1 +1,0 @@
-from keras_capsules._utils.intervals import holm as holm
