@@ -80,12 +80,19 @@ def _trust_sections(result: dict[str, Any]) -> Iterator[Section]:
         )
 
 
+def _file_names(split: Split) -> np.ndarray:
+    """Without the folder that all share, for which a reader has no use."""
+    folder = os.path.commonprefix(names := list(split.names())).rpartition(os.sep)[0] + os.sep
+    return np.array([f"row {name}" if name.isdecimal() else name.removeprefix(folder) for name in names], object)
+
+
 def _label_sections(model: keras.Model, training: Scored) -> Iterator[Section]:
     spec = spec_of(model)
     assert training.signals and spec.calibration
     issues = label_issues.ranked(training.split, training.signals["scores"], spec.calibration, spec.labels)
     if not (shown := [issue for issue in issues[:SHOWN] if issue.score > 0.5]):
         return
+    files = _file_names(training.split)
     titles = [(Path(issue.input).name, f"labelled {issue.label}", f"suggested {issue.suggested}") for issue in shown]
     yield (
         "Suspect training labels",
@@ -94,7 +101,7 @@ def _label_sections(model: keras.Model, training: Scored) -> Iterator[Section]:
     )
     yield (
         "Their files",
-        [label_issues.COLUMNS, *((x.input, x.label, x.suggested, f"{x.score:.1%}") for x in shown)],
+        [label_issues.COLUMNS, *((files[x.row], x.label, x.suggested, f"{x.score:.1%}") for x in shown)],
         f"The score is the probability of the suggestion against the label. The run's {label_issues.FILE} has all.",
     )
 
@@ -122,9 +129,7 @@ def _mistake_sections(model: keras.Model, split: Split, answered: answers.Arrays
     worst = plots.worst_rows(split.labels, answered[answers.PROBABILITIES], len(split), answered["decided"])
     if not len(worst):
         return
-    folder = os.path.commonprefix(list(split.names())).rpartition(os.sep)[0] + os.sep  # a reader has no use for it
-    names = split.take(worst[:MOST_LISTED]).names()
-    files = [f"row {name}" if name.isdecimal() else name.removeprefix(folder) for name in names]
+    files = _file_names(split)[worst[:MOST_LISTED]].tolist()
     rows = [
         (file, *plots.mistake(spec_of(model).labels, split.labels[row], answered, row))
         for file, row in zip(files, worst)

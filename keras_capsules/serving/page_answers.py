@@ -18,6 +18,7 @@ from PIL import Image
 from keras_capsules._utils import files
 from keras_capsules._utils.tables import printable
 from keras_capsules.data import unlabelled
+from keras_capsules.data.formats.table import format_of
 from keras_capsules.inference import answers, predicting, prediction_tables, scoring, thresholds
 from keras_capsules.inference.predicting import Row
 from keras_capsules.layers import ClassScores
@@ -27,7 +28,7 @@ from keras_capsules.models.explanation import NoPositions
 from keras_capsules.preprocessing import levels
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.serving.servable import Servable
-from keras_capsules.spec import ModelSpec
+from keras_capsules.spec import ModelSpec, layout_of
 
 REACH = 0.15  # of a slider: about three standard deviations of a dimension within a class of digits
 MOST_ROWS = 200  # that are shown; the download has all
@@ -167,8 +168,17 @@ class Answers:
     def for_drawing(self, image: Image.Image) -> Shown:
         return self._shown([image], {}, [])
 
+    def _may_name_files(self, path: str) -> bool:
+        """A Parquet table of images can name files of this machine, which the page would then show."""
+        is_arrays = Path(path).suffix.lower() in (".npy", ".npz")
+        return layout_of(self.spec.input_shape) != "signal" and format_of(Path(path)) is not None and not is_arrays
+
     def for_files(self, names: Mapping[str, str]) -> Shown:
         """For files by their paths, each with the name that the visitor knows."""
-        return self._shown(
-            list(names), names, [] if names else ["The files are no longer on the server. Give them again."]
-        )
+        tables = set(filter(self._may_name_files, names))
+        problems = [
+            f"Cannot read {path}: the page takes {self.preprocessor.kind.plural}, and no tables." for path in tables
+        ]
+        if not names:
+            problems.append("The files are no longer on the server. Give them again.")
+        return self._shown([path for path in names if path not in tables], names, problems)

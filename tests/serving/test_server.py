@@ -19,6 +19,7 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from helpers import ROOT, environment, patterns, save_picture, small_model
 from pictures import encoded
@@ -251,7 +252,9 @@ def test_the_page(served, model, browser, tmp_path):
     paths = [save_picture(x, tmp_path / f"<b>{{{{{i}}}}}&amp;.png") for i, x in enumerate(PIXELS[:6])]
     expected, private = kc.predict(model, paths), save_picture(PIXELS[0], tmp_path / "private.png")
     (tmp_path / "broken.png").write_text("no")
-    (tmp_path / "list.csv").write_text(f"file,label\n{private},a\n")
+    pandas.DataFrame({"image": [{"bytes": b"", "path": ""}, {"bytes": None, "path": str(private)}]}).to_parquet(
+        tmp_path / "list.parquet"
+    )
     with visiting(browser, port) as page:
         result = page.locator("#result")
         draw(page, (80, 60), (240, 60), (130, 270))
@@ -271,7 +274,7 @@ def test_the_page(served, model, browser, tmp_path):
         page.get_by_text("Reset the sliders").click()
         playwright.expect(drawn).to_have_attribute("src", before)
 
-        page.set_input_files("#files input[type=file]", [*paths, tmp_path / "broken.png", tmp_path / "list.csv"])
+        page.set_input_files("#files input[type=file]", [*paths, tmp_path / "broken.png", tmp_path / "list.parquet"])
         with page.expect_download() as download:
             page.click("#download")
         with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
@@ -279,7 +282,11 @@ def test_the_page(served, model, browser, tmp_path):
         assert rows == [(path.name, row["label"]) for path, row in zip(paths, expected)]
         assert page.locator("#result td:first-child").all_inner_texts() == [path.name for path in paths]
         problems = " ".join(page.locator(".problem").all_inner_texts())
-        assert "broken.png" in problems and "list.csv" in problems and tempfile.gettempdir() not in problems
+        assert (
+            "broken.png" in problems
+            and "list.parquet: the page takes images" in problems
+            and tempfile.gettempdir() not in problems
+        )
     assert not [path for path in kept.parent.rglob("*") if path.is_file()]
 
 
