@@ -3,8 +3,8 @@
     python benchmarks/sounds.py esc10|emodb FOLDER
     python benchmarks/sounds.py hour FOLDER          # time and memory for an hour of ESC-10's clips
 
-Both get the same five folds of whole groups: ESC-10's own, and EmoDB's speakers. The SVM has the mean and the standard
-deviation of 40 MFCCs and of their differences, and chooses its C and kernel by groups within each training part.
+Both get the same five folds of whole groups: ESC-10's own, and EmoDB's speakers. The SVM has statistics of MFCCs,
+and chooses how many of both, its C and its kernel by groups within each training part.
 """
 
 import itertools
@@ -23,7 +23,7 @@ from recording import record, recorded
 from scipy import fft
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
 import keras_capsules as kc
@@ -38,18 +38,25 @@ SETS = {
 
 
 def mfcc_statistics(sound: np.ndarray) -> np.ndarray:
+    """`(5, 40)`: each coefficient's mean and deviation, the deviation of its differences, its maximum and minimum."""
     levels, _ = LogMel()(sound[~np.isnan(sound[:, 0])][None])
-    cepstra = fft.dct(ops.convert_to_numpy(levels)[0], norm="ortho")[:, :40]
-    return np.concatenate([f(x, axis=0) for x in (cepstra, np.diff(cepstra, axis=0)) for f in (np.mean, np.std)])
+    x = fft.dct(ops.convert_to_numpy(levels)[0], norm="ortho")[:, :40]
+    return np.array([x.mean(axis=0), x.std(axis=0), np.diff(x, axis=0).std(axis=0), x.max(axis=0), x.min(axis=0)])
 
 
-def baseline(folder: Path, options: dict[str, str]) -> float:
-    split = grouped(kc.data.load(folder, **options).splits)["train"]  # type: ignore[arg-type]
+def first(x: np.ndarray, statistics: int, coefficients: int) -> np.ndarray:
+    return x[:, :statistics, :coefficients].reshape(len(x), -1)
+
+
+def baseline(split: kc.data.Split) -> float:
     x, y = np.array([mfcc_statistics(sound) for batch in split.batches(8) for sound in batch]), split.labels
     numbers, right = folds.fold_numbers(split, 5), 0
     for held in (numbers == number for number in range(5)):
         grid = {"svc__C": [0.01, 0.1, 1, 10, 100], "svc__kernel": ["linear", "rbf"]}
-        search = GridSearchCV(make_pipeline(StandardScaler(), SVC()), grid, cv=GroupKFold(4))
+        grid["functiontransformer__kw_args"] = [{"statistics": s, "coefficients": c} for s in (3, 5) for c in (20, 40)]
+        search = GridSearchCV(
+            make_pipeline(FunctionTransformer(first), StandardScaler(), SVC()), grid, cv=GroupKFold(4)
+        )
         right += np.sum(search.fit(x[~held], y[~held], groups=split.groups[~held]).predict(x[held]) == y[held])
     return right / len(y)
 
@@ -58,7 +65,8 @@ def scores(key: str, folder: Path) -> None:
     name, options = SETS[key]
     metrics = kc.training.train(data=folder, verbose=False, **options).metrics
     ours = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * metrics[f"val_accuracy{end}"] for end in ("", "_low", "_high")))
-    row = [name, metrics["val_count"], metrics["val_groups"], ours, f"{100 * baseline(folder, options):.1f}"]
+    split = grouped(kc.data.load(folder, **options).splits)["train"]
+    row = [name, len(split), len(set(split.units)), ours, f"{100 * baseline(split):.1f}"]
     rows = sorted([*(old for old in recorded("sounds") if old[0] != name), row])
     record("sounds", ["data", "clips", "groups", "auto (95% interval)", "MFCCs and an SVM"], rows)
 

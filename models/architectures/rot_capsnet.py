@@ -45,7 +45,7 @@ def RotCapsNet(
     if abs(images.shape[1] * pixels.shape[2] / images.shape[2] - pixels.shape[1]) >= 1:
         raise ValueError(
             f"resize_to must keep the images' proportions, {images.shape[1]}x{images.shape[2]}, but is {resize_to}: "
-            "a stretched image no longer turns as a whole."
+            "a stretched image no longer rotates as a whole."
         )
 
     x, radians = RandomTurn(name="turn")(pixels)

@@ -78,6 +78,11 @@ def test_a_folder_of_the_ucr_archive(steps, suffixes, tmp_path):
     assert (data.class_names, data.input_kind) == (["1", "2", "3"], "signal")
 
 
+def test_a_set_of_the_archive_may_have_one_recording_of_each_class(tmp_path):
+    path = write(tmp_path / "Fungi_TRAIN.tsv", labelled(waves(30), range(1, 19)), "\t")
+    assert_is(load(path).train, waves(30), range(18))
+
+
 X = waves(70)
 ROWS, STEPS, NAMES = X[..., 0], [f"t{i}" for i in range(70)], np.array(["a", "b", "c"])[Y]
 IDS = [f"rec{i}" for i in range(len(Y))]

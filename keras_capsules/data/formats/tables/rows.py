@@ -119,7 +119,7 @@ class _Reader:
         splits, split_columns = columns.row_splits(table, {*image, *taken, *chosen}, sheet.split, request)
         has_files = sheet.inputs is None and not sheet.holds_values
         ids = [] if has_files else named_like(table.header, columns.FILE_NAMES)
-        if sheet.holds_values and not table.named:
+        if sheet.holds_values and not table.named and not value_table.is_ucr(table):
             ids += [i for i in set(range(len(table.header))) - set(image) if not value_table.repeats(table, i)]
             ids = [i for i in ids if i not in named_like(table.header, columns.LABEL_NAMES)]
         label = self._label_columns(table, {*image, *taken, *split_columns, *ids})

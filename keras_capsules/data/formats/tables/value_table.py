@@ -83,13 +83,13 @@ def numbers_in(table: Table, columns: Sequence[int], count: int | None = None) -
     return rows
 
 
-def _is_ucr(table: Table) -> bool:
+def is_ucr(table: Table) -> bool:
     return not table.named and bool(UCR_NAME.fullmatch(table.path.name))
 
 
 def _label_at_an_end(table: Table, columns: list[int], is_likely: bool, request: Request) -> int | None:
     """Of columns without telling names, the first or the last. A corner pixel is like its neighbour; a label is not."""
-    if _is_ucr(table):
+    if is_ucr(table):
         return columns[0]
     ends = np.sort(numbers_in(table, columns[:2] + columns[-2:]), axis=0).T
     first, second, before, last = ends
@@ -167,7 +167,7 @@ def ends_in_labels(table: Table) -> bool:
 
 
 def _counts_rows(table: Table, column: int) -> bool:
-    return not repeats(table, column) and bool((_steps(table.column(column, HEAD)) == 1).all()) and not _is_ucr(table)
+    return not repeats(table, column) and bool((_steps(table.column(column, HEAD)) == 1).all()) and not is_ucr(table)
 
 
 def _could_hold_labels(table: Table, column: int) -> bool:
@@ -210,7 +210,7 @@ def inputs(table: Table, columns: Sequence[int], request: Request) -> np.ndarray
         is_square = usual >= WIDE and axes.square_shape(usual) and np.mean(ends == usual) > 0.5
         if PIXEL_NAMES.fullmatch(plain(table.header[columns[0]])) or is_square and ends.max() > usual:
             request.layout = "image" if not axes.has_negative_fractions(rows) or ends.max() == usual else None
-        elif "images" not in request.asked and (not is_square or _is_ucr(table) and not axes.are_bytes(rows)):
+        elif "images" not in request.asked and (not is_square or is_ucr(table) and not axes.are_bytes(rows)):
             request.layout = "signal"
     if axes.kind_of(rows, where, request) == "image":
         if len(odd := np.flatnonzero((ends != usual) | ~np.isfinite(rows[:, :usual]).all(axis=1))):
