@@ -95,15 +95,16 @@ def ood_score(calibration: Calibration, outputs: Columns) -> Tensor:
 
 def thresholded(spec: ModelSpec, scores: Tensor, chances: Tensor) -> Columns:
     """A class with a threshold is named exactly when its probability reaches that. The others compete as before."""
-    has_threshold, limits = np.zeros((2, spec.num_classes), "float32")
+    table = np.zeros((2, spec.num_classes), "float32")
     for point in thresholds.of(spec):
-        has_threshold[point["class_id"]], limits[point["class_id"]] = 1, point["threshold"]
+        table[:, point["class_id"]] = 1, point["threshold"]
+    has_threshold, limits = map(ops.array, table)
     reached = ops.cast(chances >= limits, "float32")
     if spec.multi_label:
         usual = ops.cast(in_graph(scores, spec.score_kind, True) > THRESHOLD, "float32")
         return {"labels": reached * has_threshold + usual * (1 - has_threshold) > 0.5}
     chosen = best_of(scores + (2 * reached - 1) * (has_threshold * FAR))
-    class_id = ops.sum(chosen * np.arange(spec.num_classes, dtype="float32"), axis=1)
+    class_id = ops.sum(chosen * ops.arange(spec.num_classes, dtype="float32"), axis=1)
     return {"confidence": ops.sum(chosen * chances, axis=1), "class_id": ops.cast(class_id, "int32")}
 
 

@@ -34,7 +34,7 @@ def test_train_prints_results_and_progress_and_no_noise(trained):
     assert (
         "Test accuracy: 1.0000" in done.stdout and json.loads((run / "metrics.json").read_text())["test_accuracy"] == 1
     )
-    assert all(line.startswith(("Device", "Model", "Training", "Epoch")) for line in done.stderr.splitlines())
+    assert all(line.startswith(("Device", "Model", "Files", "Training", "Epoch")) for line in done.stderr.splitlines())
     assert Image.open(run / "inputs.png").size == (8 * 22, 8 * 22)
 
 

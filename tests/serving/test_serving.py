@@ -198,9 +198,9 @@ def test_the_graph_is_the_same_on_every_machine_unless_a_cpu_is_asked_for(tmp_pa
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 def test_an_export_holds_no_digest_of_an_input(format, tmp_path):
     model, digests = small_model(shape=(20, 20, 2)), np.random.default_rng(0).integers(0, 2**63, 3, "uint64")
+    model.spec = model.spec.replace(seen=SeenInputs.from_digests(train=digests))
     record = {"digests": base64.b64encode(np.sort(digests)).decode()}
     kc.calibrate(model, patterns(60, 3, (20, 20, 2))).calibration["cross_validation"] = record
-    model.spec = model.spec.replace(seen=SeenInputs.from_digests(train=digests))
     kc.serving.export(model, tmp_path, format)
     content = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     stored = model.spec.seen.train

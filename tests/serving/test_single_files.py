@@ -39,7 +39,7 @@ def check_scores(model, format, folder):
     x = patterns(5, 3, model.input_shape[1:])[0].astype("float32")
     outputs = answers(kc.serving.export(model, folder, format), x)
     np.testing.assert_allclose(outputs["scores"], model.predict_on_batch(x), atol=1e-4)
-    assert list(outputs) == ["scores", "probabilities"]
+    assert [name for name in outputs if name != "angle"] == ["scores", "probabilities"]
     if format == "litert":
         tensors = Interpreter(str(folder / "model.tflite")).get_tensor_details()
         assert all((tensor["shape_signature"] >= 0).all() for tensor in tensors)
