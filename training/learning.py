@@ -158,6 +158,8 @@ class Learning:
             return None
         (before, labels), frozen = self._answers(self.data, is_held), backbone.network.get_weights()
         self.say(f"Fine-tuning the backbone on {np.sum(~is_held):,} inputs.")
+        # A head on all statistics has learned the inputs by heart, and its gradients teach the backbone little.
+        features.solve(self.trained, self._training(self.data).take(~is_held), self.plan, backbone.probe_groups)
         adapters.tune(self.model, train.take(~is_held), self.inputs, self.plan, self.cache, self.verbose)
         tuned = features.for_many(backbone, self.inputs)
         _, data = features.head_and_features(self.model, tuned, self.inputs, self.cache, self.verbose)

@@ -63,13 +63,18 @@ class Backbone:
             x = layer(x)
         return features, x
 
+    @property
+    def probe_groups(self) -> slice:
+        """Of its statistics, the last block's class token and mean. All its outputs, if it gives none."""
+        blocks = anatomy.layers_of(self.network, BlockStatistics)
+        return slice(-4 if blocks[-1].grid else -3, -2) if blocks else slice(None)
+
     def probe_features(self, features: Tensor) -> Tensor:
         """From a batch of its outputs, the vectors that a linear probe usually gets. Arrays give arrays."""
         xp = np if isinstance(features, np.ndarray) else keras.ops
         if self.passes_inputs_on:
             return features[:, : kernel_bank.FEATURES]
-        if blocks := anatomy.layers_of(self.network, BlockStatistics):
-            features = features[:, -4 if blocks[-1].grid else -3 : -2]  # the last block's class token, and its mean
+        features = features[:, self.probe_groups]
         if len(features.shape) == 3:
             return xp.reshape(features, (-1, features.shape[1] * features.shape[2]))
         return xp.mean(features, axis=tuple(range(1, len(features.shape) - 1)))

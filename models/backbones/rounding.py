@@ -16,7 +16,7 @@ NEAR = 0.022  # in a score; on six sets of photos, rounding changed no label who
 
 
 def pays(model: keras.Model, count: int) -> bool:
-    blocks = blocks_of(model) if count >= LEAST_INPUTS else []
+    blocks = [block for block in (blocks_of(model) if count >= LEAST_INPUTS else ()) if type(block) is TransformerBlock]
     is_suited = any(block.hidden_dim >= LEAST_WIDTH and block.compute_dtype == "float32" for block in blocks)
     return is_suited and hardware.onednn_is_on() and hardware.has_avx512() and hardware.has_bfloat16()
 

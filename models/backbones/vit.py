@@ -17,7 +17,7 @@ from keras_capsules.models.backbones.family import Config, Family, Weights
 from keras_capsules.models.backbones.statistics import statistics_of
 
 STEP = 1 / 64
-ADAPTER_SCALE = 0.5
+ADAPTER_SCALE = 2
 _NAMES = {  # of a block's two norms and its two dense layers
     "vit": ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense"),
     "dinov2": ("norm1", "norm2", "mlp.fc1", "mlp.fc2"),

@@ -86,7 +86,8 @@ def test_an_ensemble_stores_a_frozen_backbone_once():
 def test_folded_adapters_compute_what_they_did_beside_the_weights():
     model = kc.models.from_backbone(SMALL_BACKBONE, 2, input_shape=(224, 224, 3))
     copy = adapters._with_adapters(model)
-    assert {id(x) for x in copy.trainable_weights} <= {id(x) for block in vit.blocks_of(copy) for x in block.adapters}
+    trained = {id(x) for x in copy.get_layer("backbone").trainable_weights}
+    assert trained and trained <= {id(x) for block in vit.blocks_of(copy) for x in block.adapters}
     plain, adapted = vit.blocks_of(model)[-1], vit.blocks_of(copy)[-1]
     for up in adapted.adapters[1::3]:
         up.assign(np.random.default_rng(1).normal(size=up.shape))

@@ -16,6 +16,7 @@ from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.backbones.vit import TransformerBlock, blocks_of
 from keras_capsules.models.copying import rebuild
 from keras_capsules.models.fingerprints import weights_fingerprint
+from keras_capsules.spec import spec_of
 from keras_capsules.training.config.plan import Plan
 from keras_capsules.training.loop import features
 from keras_capsules.training.loop.devices import Replicas
@@ -45,7 +46,7 @@ def seconds_for(pace: float, count: int, others: int) -> float:
 
 
 def _with_adapters(model: keras.Model) -> keras.Model:
-    """A copy in which nothing else trains."""
+    """A copy in which only they and the votes of the head train."""
     blocks = blocks_of(model)
     adapted = {block.name for block in blocks[int(LEFT_AS_IS * len(blocks)) :]}
     is_rounded = rounding.pays(model, INPUTS_SEEN)
@@ -53,7 +54,7 @@ def _with_adapters(model: keras.Model) -> keras.Model:
     def edit(part: dict[str, Any]) -> None:
         config = part["config"]
         if "trainable" in config:
-            config["trainable"] = "layers" in config or config["name"] in adapted
+            config["trainable"] = "layers" in config or config["name"] in (*adapted, "class_capsules")
         if config.get("name") in adapted:
             config["rank"] = RANK
         if is_rounded and part["class_name"] == TransformerBlock.__name__:
@@ -81,7 +82,8 @@ def _trained(
     copy, run = _with_adapters(model), RunFolder(folder, Replicas())
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    plan = plan.updated(**SETTINGS, **AUGMENTATION, epochs=epochs_for(len(data.train)), schedule="cosine")
+    changes = AUGMENTATION if spec_of(model).input_kind == "image" else {}
+    plan = plan.updated(**SETTINGS, **changes, epochs=epochs_for(len(data.train)), schedule="cosine")
     saved = {"soft": checkpoint} if (checkpoint := run.load("soft")) else {}
     Trainer(copy, data, plan, Evaluator(copy, data, plan, run, saves=False), None, (), None).fit(saved, verbose)
     return [weight.numpy() for block in blocks_of(copy) for weight in block.adapters]

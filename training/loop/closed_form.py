@@ -19,6 +19,7 @@ SAMPLE, SAMPLED_CLASSES = 800, 40  # the most inputs and classes that the weight
 MOST_IN_DUAL = 8000  # inputs, above which the system is one of the features
 MOST_IN_PRIMAL = 12_288  # features, whose system takes 0.6 GB
 CHUNK = 1024
+ALL = slice(None)
 
 
 def _chunks(split: Split) -> Iterator[tuple[slice, np.ndarray]]:
@@ -106,8 +107,8 @@ def ridge(
     return result
 
 
-def solve(split: Split, num_classes: int, weights: np.ndarray | None = None) -> Solution:
-    """For a split whose inputs are a backbone's statistics, and a weight for each of those inputs."""
+def solve(split: Split, num_classes: int, weights: np.ndarray | None = None, groups: slice = ALL) -> Solution:
+    """For a split whose inputs are a backbone's statistics, and a weight for each input. Only `groups` are read."""
     weights = np.ones(len(split), "float32") if weights is None else (weights / weights.mean()).astype("float32")
     y, rows = presence(split.labels, num_classes).astype("float32"), _sample(split.labels)
     mean, scale = _standardization(split, weights)
@@ -115,8 +116,9 @@ def solve(split: Split, num_classes: int, weights: np.ndarray | None = None) -> 
     sample = (split.inputs(rows) - mean) * scale
     sample -= sample.mean(axis=0)
     kernels = np.stack([group @ group.T for group in np.ascontiguousarray(sample.swapaxes(0, 1))])
+    shares = np.zeros(len(kernels))
     with threadpool_limits(1):  # NumPy's and SciPy's threads would wait for each other in each of its small steps
-        shares, noise = evidence_weights(kernels, y[rows])
+        shares[groups], noise = evidence_weights(kernels[groups], y[rows])
     if len(split) > MOST_IN_DUAL:  # a wide backbone keeps the groups that count most
         order = np.argsort(-shares)
         shares[order[1:][np.cumsum(np.count_nonzero(scale, axis=1)[order])[1:] > MOST_IN_PRIMAL]] = 0

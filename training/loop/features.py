@@ -136,11 +136,12 @@ def head_and_features(
     return head, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
 
 
-def solve(model: keras.Model, train: Split, plan: Settings) -> None:
+def solve(model: keras.Model, train: Split, plan: Settings, groups: slice = closed_form.ALL) -> None:
     """Gives a capsule head on statistics the closed form's solution. `model` may be the head alone, on features."""
     if backbone := Backbone.find(model):
         train = cached_features(backbone, train, None)
-    fill(model, closed_form.solve(train, model.output_shape[-1], sample_weights(train.labels, plan.class_weight)))
+    weights = sample_weights(train.labels, plan.class_weight)
+    fill(model, closed_form.solve(train, model.output_shape[-1], weights, groups))
 
 
 def adapt(model: keras.Model, train: object, plan: Settings) -> None:
