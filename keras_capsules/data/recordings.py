@@ -177,11 +177,14 @@ class Reader:
             given, names = groups[rows] if part.groups else None, [item.name for item in items]
             return Split(preprocessor.fitted_arrays(whole), labels[rows], names, given, source=whole)
         preprocessor.kind.warn_of_lengths(min(map(len, items)), preprocessor.preprocessing)
+        has_groups = self._request.settings.get("group_column", "").lower() != "none"
         windows, names, identities = list[tuple[_Item, windowing.Span]](), list[str](), {}
         for item in items:
             if len(spans := windowing.spans(len(item), steps)) > 1:
                 spans = [span for span in spans if not glitches.is_flat(item[slice(*span)])] or spans[:1]
-                if not groups[item.row]:  # it is known by its content, since another source may have its name
+                if (
+                    not groups[item.row] and has_groups
+                ):  # it is known by its content, since another source may have its name
                     groups[item.row] = item.name if part.files else f"{name} recording {item.name}"
                     identities[groups[item.row]] = hashlib.sha256(np.ascontiguousarray(item[:]).data).hexdigest()
             windows += [(item, span) for span in spans]

@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 import keras_capsules as kc
 from keras_capsules.data import load, loading, unlabelled
 from keras_capsules.data.formats.recordings import audio_files
+from keras_capsules.data.splits import folds
+from keras_capsules.data.splits.groups import grouped
 from keras_capsules.data.splits.holdout import Rules, make_splits
 from keras_capsules.preprocessing import windowing
 from keras_capsules.spec import Preprocessing
@@ -160,6 +162,7 @@ LONG_TABLES = {
     "interleaved": LONG.sort_values("time", kind="stable"),
     "shuffled": LONG.iloc[np.r_[0:240:40, np.random.default_rng(0).permutation([i for i in range(240) if i % 40])]],
     "the time restarts": LONG.drop(columns="series_id"),
+    "users and activities": LONG.rename(columns={"label": "activity", "series_id": "user"}),
     "no time": LONG.drop(columns="time"),
     "the label has a code": LONG.rename(columns={"label": "pet"}).assign(kind=np.repeat(Y + 7, 40)),
     "a row for each channel": LONG.melt(["series_id", "time", "label"], var_name="channel"),
@@ -222,6 +225,20 @@ def test_a_table_for_each_class(label, tmp_path):
     assert data.labels == (NAMES if label == "none" else ["0", "1"])
 
 
+def test_a_table_in_each_class_folder_has_a_recording_in_each_row(tmp_path):
+    for index, name in enumerate(NAMES):
+        np.savetxt(place(tmp_path, f"{name}/all.csv"), X[index == Y, :, 0], delimiter=",")
+    assert_is(data := load(tmp_path), X[..., :1])
+    assert data.labels == NAMES
+
+
+def test_recordings_without_labels_are_told_how_to_get_them(tmp_path):
+    for index, x in enumerate(X):
+        frame(x).to_csv(tmp_path / f"run{index}.csv")
+    with pytest.raises(ValueError, match="If each file is one recording, --label-pattern"):
+        load(tmp_path)
+
+
 def test_the_ts_files_that_aeon_writes(tmp_path):
     lines = [":".join(",".join(map(str, channel)) for channel in x.T) + ":" for x in X]
     named = [line + ["left hand", "right hand"][y] for line, y in zip(lines, Y)]
@@ -258,6 +275,8 @@ def test_a_recordings_windows_stay_in_one_split():
     rows = make_splits(data, Rules(0.3, 0.3)).splitting.rows
     assert len({row.split for row in rows}) == 3 and len({(row.input[0], row.split) for row in rows}) == 6
     assert set(load((X, Y, list("aabbcc")), window=16).train.groups) == set("abc")
+    assert load((X, Y), window=16, group_column="none").train.groups is None
+    assert folds.most_folds(grouped(load((X[2:4], Y[2:4]), window=10).splits)["train"]) == 1
 
 
 def test_very_long_recordings_are_cut_into_windows_and_never_short():

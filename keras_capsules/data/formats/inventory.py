@@ -61,7 +61,9 @@ def refusal(folder: Path, files: Sequence[str]) -> DataError:
         alike = [file for file in others if file.lower().endswith(suffixes)]
         advice += map(text.format, alike[:1])
         others = [file for file in others if not file.lower().endswith(suffixes)]
-    return DataError(f"{folder} has no class folders with images. Its files are: {_kinds(files)}. {' '.join(advice)}")
+    return DataError(
+        f"{folder} has no class folders with images or recordings. Its files are: {_kinds(files)}. {' '.join(advice)}"
+    )
 
 
 def unused(data: RawData, files: Sequence[str], request: Request) -> list[str]:

@@ -134,6 +134,8 @@ def _input_files(path: Path, files: Sequence[str], request: Request) -> InputFil
         return IMAGES
     if path.is_file() or "images" in request.settings:
         files = list(find_files(text_tables.Finder(path if path.is_file() else path / "table", request).folder))
+    if path.is_dir() and "folders" not in request.asked and joined_tables.has_rows_in_class_folders(path, request):
+        return IMAGES
     request.indexes.clear()
     expects_recordings = request.layout == "signal" or "signals" in request.asked
     for candidate in finding.candidates([x for x in files if x != str(path)], expects_recordings):
@@ -165,12 +167,10 @@ def _chosen(path: Path, files: Sequence[str], request: Request) -> tuple[str, Ca
         elif by_folder.rank == 1 and not any(table.name in request.asked for table in rivals):
             for table in rivals:
                 _rank_beside(by_folder, table, path, request)
-    if (
-        min(proposal.rank for proposal in proposals) >= DOUBTFUL
-        and not request.asked
-        and annotations.detection_export(files)
-    ):
-        raise inventory.refusal(path, files)
+    if min(proposal.rank for proposal in proposals) >= DOUBTFUL and not request.asked:
+        are_recordings = len(proposed.get("table", ())) > 1 and any(finding.candidates(files, False))
+        if are_recordings and not for_tables or annotations.detection_export(files):
+            raise inventory.refusal(path, files)
     start = request.take(f"{path} can be read in several ways.", proposals)
     chosen = next(kind for kind in kinds if any(start is proposal.value for proposal in proposed[kind]))
     for other in () if request.asked or chosen in ("pattern", "pairs", "tables") else proposals:

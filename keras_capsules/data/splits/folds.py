@@ -31,7 +31,10 @@ def fold_numbers(split: Split, count: int) -> np.ndarray:
 
 
 def most_folds(split: Split) -> int:
-    return int(min(_units(split).max() + 1, np.bincount(strata_of(split)).max()))
+    """1 if every class is a single unit, which no model could learn from and be scored on."""
+    strata, units = strata_of(split), _units(split)
+    has_two = np.bincount(np.unique(np.stack([strata, units]), axis=1)[0]).max() > 1
+    return int(min(units.max() + 1, np.bincount(strata).max())) if has_two else 1
 
 
 def _listed(pool: Split, stored: Sequence[Assignment]) -> np.ndarray:
@@ -60,6 +63,7 @@ def _check(pool: Split, count: int, source: Data) -> None:
     what = "inputs" if units.max() + 1 == len(pool) else "groups"
     if (most := most_folds(pool)) < count:
         limit = f"the data has only {most} {what}" if most > units.max() else f"no class has more than {most} inputs"
+        limit = "each class is one group" if most == 1 and what == "groups" else limit
         raise ValueError(f"There cannot be {count} folds: {limit}.")
     if not pool.multi_label and (lone := [source.labels[index] for index in np.flatnonzero(units_of_class == 1)]):
         fault = printable(f"Of the {what}, {some(lone)} {'has' if len(lone) == 1 else 'each have'} only one")

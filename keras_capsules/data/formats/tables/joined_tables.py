@@ -28,7 +28,9 @@ def _split(path: Path, folder: Path) -> str:
 
 
 def _class_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each file's name without its split, and without the words with which all of them begin."""
+    """Each file's folder; or its name without its split, and without the words with which all of them begin."""
+    if len({path.parent for path in paths}) == len(paths) and not any(split_in(path.parent.name) for path in paths):
+        return {path: canonical(path.parent.name) for path in paths}
     names = [without_split(path.stem) if split_in(path.stem) else path.stem for path in paths]
     start = re.match(r"(.*[-_. ])?", os.path.commonprefix(names))
     return {path: canonical(name[start.end() if start else 0 :]) for path, name in zip(paths, names)}
@@ -84,8 +86,18 @@ def _heads(paths: Sequence[Path], request: Request) -> list[rows.Sheet]:
     return [sheet for sheet in sheets if sheet.table.header == max(headers, key=headers.count)]
 
 
+def has_rows_in_class_folders(path: Path, request: Request) -> bool:
+    """Whether each folder has one table with a recording in each row, and so is no recording itself."""
+    listed = [[path / folder / name for name in contents(path / folder)[1]] for folder in contents(path)[0]]
+    if len(listed) < 2 or set(map(len, listed)) != {1} or listed[0][0].suffix.lower() not in text_files.SUFFIXES:
+        return False
+    sheets = _heads([file for (file,) in listed], request)
+    return len(sheets) == len(listed) and all(x.holds_values and len(x.table.cells) > 1 for x in sheets)
+
+
 def propose(path: Path, request: Request) -> Iterator[Proposal]:
-    places = [path, *(path / name for name in contents(path)[0] if split_in(name))] if path.is_dir() else []
+    inner = [path / name for name in contents(path)[0] if os.access(path / name, os.R_OK)] if path.is_dir() else []
+    places = [path] * path.is_dir() + [x for x in inner if split_in(x.name) or len(contents(x)[1]) == 1]
     files = (place / name for place in places for name in contents(place)[1])
     paths = [x for x in files if x.suffix.lower() in text_files.SUFFIXES and not value_table.UCR_NAME.fullmatch(x.name)]
     paths = [x for x in paths if not split_named(x.stem) and "submission" not in x.name.lower()]

@@ -33,6 +33,7 @@ class Sheet:
     finder: file_table.Finder
     inputs: Stream | np.ndarray | None = None
     names: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
+    identifiers: Collection[int] = ()  # columns that tell recordings apart, and so hold no labels
 
     @functools.cached_property
     def holds_values(self) -> bool:
@@ -75,7 +76,9 @@ def _by_recording(sheet: Sheet, request: Request) -> Sheet:
     if not holds_inputs and names_its_images(sheet, request.trial()):
         return sheet
     found = step_tables.recordings(sheet.table, request)
-    return dataclasses.replace(sheet, table=found[0], inputs=found[1]) if found else sheet
+    if found is None:
+        return sheet
+    return dataclasses.replace(sheet, table=found[0], inputs=found[1], identifiers=step_tables.identifiers_in(found[0]))
 
 
 def names_its_images(sheet: Sheet, request: Request) -> bool:
@@ -122,7 +125,7 @@ class _Reader:
         if sheet.holds_values and not table.named and not value_table.is_ucr(table):
             ids += [i for i in set(range(len(table.header))) - set(image) if not value_table.repeats(table, i)]
             ids = [i for i in ids if i not in named_like(table.header, columns.LABEL_NAMES)]
-        label = self._label_columns(table, {*image, *taken, *split_columns, *ids})
+        label = self._label_columns(table, {*image, *taken, *split_columns, *ids, *sheet.identifiers})
         names = labels.read(table, label, request)
 
         wanted = np.ones(len(names), bool)

@@ -168,7 +168,13 @@ def _holds_steps(table: Table, channels: list[int], has_names: bool, recordings:
         return request.layout == "signal" and request.channels != 1 or request.take(question, readings)
     is_wide = len(channels) >= WIDE or set(value_table.numbered_columns(table)) >= set(channels)
     if is_wide and not all(_ELECTRODE.fullmatch(plain(table.header[i])) for i in channels):
-        return has_runs and has_time and (has_names or len(channels) == request.channels != 1)
+        if not has_runs or not has_time:
+            return False
+        repeats = 2 * len(set(table.column(named_like(table.header, _TIME)[0]))) <= len(table.cells)
+        if repeats and has_names or len(channels) == request.channels != 1:  # each series counts its time anew
+            return True
+        request.notes.append(f"Each row of {table.path} is read as a recording. --reading steps reads it as one step.")
+        return False
     return has_runs and (has_time or has_names or recordings > FEWEST_STEPS and not is_wide)
 
 
@@ -179,10 +185,13 @@ def _may_hold_steps(table: Table) -> bool:
     return not any(map(value_table.is_value_cell, first)) and len(named_like(table.header, value_table.PIXEL_NAMES)) < 2
 
 
+def identifiers_in(table: Table) -> list[int]:
+    return [i for i, name in enumerate(table.header) if _is_identifier(plain(name))]
+
+
 def has_series(table: Table) -> bool:
     """Whether it holds several recordings: an identifier changes, or the time restarts."""
-    identifiers = [i for i, name in enumerate(table.header) if _is_identifier(plain(name))]
-    return len(_starts_and_order(table, identifiers, [])[0]) > 1
+    return len(_starts_and_order(table, identifiers_in(table), [])[0]) > 1
 
 
 def has_labelled_steps(table: Table) -> bool:
