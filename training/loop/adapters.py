@@ -28,7 +28,7 @@ from keras_capsules.training.runs.run_folder import RunFolder
 RANK = 8
 LEFT_AS_IS = 1 / 4  # the share of the blocks, from the first, that get no adapters
 INPUTS_SEEN = 2400  # in all epochs, of which there are 2 to 6
-STEP_COST = 2.5  # of an input's training step, in forward passes
+STEP_COST = 3.3  # of an input's training step, in forward passes
 SETTINGS = {"batch_size": 16, "learning_rate": 0.002, "weight_decay": 0.01, "label_smoothing": 0.0, "monitor": "none"}
 AUGMENTATION = {"flip": "horizontal", "rotation": 10, "shift": 0.05, "colour": 0.2}
 
