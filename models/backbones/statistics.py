@@ -15,6 +15,13 @@ from keras_capsules.layers.recording import Recorded
 EPSILON = 1e-12  # under the square root of a variance
 
 
+def maximum(x: Tensor, training: bool | None) -> Tensor:
+    """Over the positions of `(batch, positions, channels)`."""
+    if training:  # the gradient of `max` looks for an equal value, which XLA may compute anew and round otherwise
+        return ops.take_along_axis(x, ops.argmax(x, axis=1, keepdims=True), axis=1)
+    return ops.max(x, axis=1, keepdims=True)
+
+
 @register
 class BlockStatistics(Recorded):
     """The mean, the standard deviation and the maximum over a block's positions, behind its class token if it has one.
@@ -41,11 +48,7 @@ class BlockStatistics(Recorded):
         mean = ops.mean(x, axis=1, keepdims=True)
         deviation = ops.sqrt(ops.mean(ops.square(x - mean), axis=1, keepdims=True) + EPSILON)
         token = [inputs[:, :1]] if self.grid else []
-        if training:  # the gradient of `max` looks for an equal value, which XLA may compute anew and round otherwise
-            highest = ops.take_along_axis(x, ops.argmax(x, axis=1, keepdims=True), axis=1)
-        else:
-            highest = ops.max(x, axis=1, keepdims=True)
-        rows = ops.concatenate([*token, mean, deviation, highest], axis=1)
+        rows = ops.concatenate([*token, mean, deviation, maximum(x, training)], axis=1)
         return rows if x.shape[2] == self.width else ops.pad(rows, ((0, 0), (0, 0), (0, self.width - x.shape[2])))
 
     def shares(self, inputs: np.ndarray, readouts: np.ndarray, usual: np.ndarray) -> np.ndarray:

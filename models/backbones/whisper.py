@@ -15,7 +15,7 @@ from keras_capsules._utils.types import Shape, Tensor
 from keras_capsules.layers.base import register
 from keras_capsules.layers.log_mel import HOP, RATE, LogMel
 from keras_capsules.models.backbones.family import Config, Family, Weights
-from keras_capsules.models.backbones.statistics import EPSILON, BlockStatistics
+from keras_capsules.models.backbones.statistics import EPSILON, BlockStatistics, maximum
 from keras_capsules.models.backbones.vit import STEP, TransformerBlock
 
 NORM_EPSILON = 1e-5
@@ -86,12 +86,12 @@ class MaskedBlock(TransformerBlock):
 class MaskedStatistics(BlockStatistics):
     """`BlockStatistics` of tokens and their presence, without those that are padding."""
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+    def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
         x, present = inputs
         weights = ops.swapaxes(present / ops.maximum(ops.sum(present, axis=1, keepdims=True), 1.0), 1, 2)
         mean = ops.matmul(weights, x)
         deviation = ops.sqrt(ops.matmul(weights, ops.square(x - mean)) + EPSILON)
-        highest = ops.max(x + _FAR * (present - 1), axis=1, keepdims=True)
+        highest = maximum(x + _FAR * (present - 1), training)
         rows = ops.concatenate([mean, deviation, highest], axis=1)
         return rows if x.shape[2] == self.width else ops.pad(rows, ((0, 0), (0, 0), (0, self.width - x.shape[2])))
 
