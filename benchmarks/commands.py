@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import keras
 from recording import record
 
 import keras_capsules as kc
@@ -53,7 +54,7 @@ def commands(data: Path, work: Path) -> Named:
 
 
 def functions(data: Path, work: Path) -> Named:
-    model = kc.models.zoo.resolve(work / "run")
+    model = keras.saving.load_model(work / "run" / "model.keras")
     yield "`kc.load_pretrained`", partial(kc.load_pretrained, "capsnext_cifar10")
     yield "`kc.data.load`", partial(kc.data.load, data, model)
     loaded = kc.data.load(data, model)

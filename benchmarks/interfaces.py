@@ -28,12 +28,13 @@ from keras_capsules._kernels import hardware
 
 M = kc.models
 PRETRAINED = ("capsnext_cifar10", "dl_capsnet_medium_cifar10", "capsnet_small_mnist")
+DIGIT = Path(__file__).parent.parent / "docs" / "digit.jpg"
 Row = tuple[str, str, float, float]  # the work, its baseline, and the seconds of each
 
 
 def _step(train: Any, model: keras.Model) -> float:
     ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: ends.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()))
     train(model, images(64 * 14, CIFAR), np.arange(64 * 14) % 10, batch_size=64, callbacks=[clock], verbose=False)
     return statistics.median(np.diff(ends)[1:])
 
@@ -50,9 +51,7 @@ def steps() -> Iterator[Row]:
 def one_input() -> Iterator[Row]:
     for name in PRETRAINED:
         model = kc.load_pretrained(name)
-        x = images(1, model.input_shape[1:], "uint8")
-        if model.preparation:  # the array is an input of the model already
-            x = kc.data.read_images(x, model).astype("uint8")
+        x = kc.data.read_images(DIGIT, model).astype("uint8")  # an input of the model already, which needs no cropping
         works = (partial(kc.predict, model, x[0]), partial(kc.predict, name, x[0]))
         by_model, by_name, plain = seconds(*works, partial(model.predict_on_batch, x.astype("float32")))
         yield f"`kc.predict` of one array, {name}", "`predict_on_batch`", by_model, plain
@@ -66,7 +65,7 @@ def batches(folder: Path) -> Iterator[Row]:
     for name in PRETRAINED:
         model = kc.load_pretrained(name)
         model.calibration, x = None, images(64, model.input_shape[1:])  # so that all three give the scores alone
-        file = kc.serving.export(model, folder / name, "onnx", with_preparation=False, dynamic_batch=True)
+        file = kc.serving.export(model, folder / name, "onnx", with_preparation=False)
         session = onnxruntime.InferenceSession(file, options)
         loaded = tf.saved_model.load(str(kc.serving.export(model, folder / f"{name}-served")))
         served = partial(loaded.signatures["serving_default"], images=tf.constant(x))

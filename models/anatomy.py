@@ -1,5 +1,6 @@
 """The parts of a model that capsules add, and what they computed in one forward pass."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,9 +18,11 @@ from keras_capsules.layers.log_mel import LogMel, Spectrogram
 from keras_capsules.layers.recording import Call, recorded_calls
 from keras_capsules.layers.scores import Scores
 from keras_capsules.layers.turning import RotScores
+from keras_capsules.models import steps
 from keras_capsules.spec import HasSpec
 
 BATCH_SIZE = 32
+LEAST_TO_COMPILE = 512  # inputs, which repay the tracing of a graph
 
 
 def layers_of(model: keras.Model, kind: Any) -> list[Any]:
@@ -75,8 +78,14 @@ def batches(x: Any) -> list[np.ndarray]:
 
 def observe(model: keras.Model, x: Any, read: Callable[[list[Call]], Any]) -> Any:
     """What `read` takes from the layers' calls, for all of `x`, as arrays."""
-    tensors = (read(calls_of(model, batch)) for batch in batches(x))
-    parts = [keras.tree.map_structure(lambda t: ops.convert_to_numpy(ops.cast(t, "float32")), t) for t in tensors]
+
+    def ask(model: keras.Model, batch: Tensor) -> Any:
+        with recorded_calls() as calls:
+            model(batch, training=False)
+        return keras.tree.map_structure(lambda tensor: ops.cast(tensor, "float32"), read(calls))
+
+    step = steps.compiled_once(model, ask) if len(x) >= LEAST_TO_COMPILE else functools.partial(ask, model)
+    parts = [keras.tree.map_structure(ops.convert_to_numpy, step(batch)) for batch in batches(x)]
     return keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
 
 
@@ -97,6 +106,14 @@ def capsules_of(call: Call) -> Tensor:
 def scored_capsules(model: keras.Model, calls: list[Call]) -> Tensor:
     head = head_of(model)
     return Scores.capsules_in([call.inputs for call in calls if call.layer is head][-1])
+
+
+def scores_and_capsules(model: keras.Model, x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Of the layer that scores the capsules, from one forward pass."""
+    head = head_of(model)
+    return observe(
+        model, x, lambda calls: ([c.outputs for c in calls if c.layer is head][-1], scored_capsules(model, calls))
+    )
 
 
 def angles(calls: list[Call]) -> Tensor:

@@ -24,6 +24,7 @@ from keras_capsules.models.steps import FastSteps
 from keras_capsules.routing import EM
 from keras_capsules.spec import Calibration, HasSpec, Preprocessing, graph_spec
 
+NO_DECODER = "This model has no decoder, which a ClassScores or FeatureScores layer would hold."
 NESTING_WARNING = "A CapsuleModel inside another model trains no decoder"
 _CLONED_SPEC = "_keras_capsules_spec"
 
@@ -278,7 +279,7 @@ class CapsuleModel(FastSteps, keras.Model, HasSpec):
         """
         head = anatomy.head_of(self)
         if head is None:
-            raise ValueError("This model has no decoder, which a ClassScores or FeatureScores layer would hold.")
+            raise ValueError(NO_DECODER)
         images = head.decode(ops.convert_to_tensor(capsules, "float32"), labels)
         if scaling := anatomy.scaling_of(self):
             low, high = scaling.value_range
@@ -291,11 +292,11 @@ class CapsuleModel(FastSteps, keras.Model, HasSpec):
 
     def reconstruct(self, x: Any, labels: Any = None) -> np.ndarray:
         """The decoder's image of each input: `decode(capsules(x), labels)`, by default of the predicted class."""
-        if labels is None:  # not always the longest capsule: an algorithm may have activations of its own
-            labels = np.concatenate(
-                [ops.convert_to_numpy(ops.argmax(self(part), axis=-1)) for part in anatomy.batches(x)]
-            )
-        return self.decode(self.capsules(x), labels)
+        if anatomy.head_of(self) is None:
+            raise ValueError(NO_DECODER)
+        scores, capsules = anatomy.scores_and_capsules(self, x)
+        # The prediction is not always the longest capsule: an algorithm may have activations of its own.
+        return self.decode(capsules, scores.argmax(axis=-1) if labels is None else labels)
 
     def separate(self, x: Any, count: int = 2) -> tuple[np.ndarray, np.ndarray]:
         """Names the objects in each image, and draws each one alone from its class's capsule.
@@ -318,15 +319,14 @@ class CapsuleModel(FastSteps, keras.Model, HasSpec):
         if checks.whole("count", count) > self.spec.num_classes:
             raise ValueError(f"count must be at most the model's {self.spec.num_classes} classes, but is {count}.")
         x = np.asarray(x)
-        classes, drawings = [np.empty((0, count), int)], [np.empty((0, *self.input_shape[1:]), "float32")]
-        for batch in anatomy.batches(x[..., None] if x.ndim < len(self.input_shape) else x):
-            with recorded_calls() as calls:
-                scores = ops.convert_to_numpy(self(batch, training=False))
-            classes.append(np.argsort(-scores, axis=1, kind="stable")[:, :count])
-            capsules = ops.repeat(anatomy.scored_capsules(self, calls), count, axis=0)
-            drawings.append(self.decode(capsules, classes[-1].ravel()))
+        if not len(x):
+            return np.empty((0, count), int), np.empty((0, count, *self.input_shape[1:]), "float32")
+        scores, capsules = anatomy.scores_and_capsules(self, x[..., None] if x.ndim < len(self.input_shape) else x)
+        classes = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+        parts = np.array_split(np.arange(len(x)), -(-len(x) // (4 * anatomy.BATCH_SIZE)))
+        drawings = [self.decode(capsules[rows].repeat(count, axis=0), classes[rows].ravel()) for rows in parts]
         images = np.concatenate(drawings).reshape(len(x), count, *self.input_shape[1:])
-        return np.concatenate(classes), images.clip(*self.spec.value_range or (0, 1))
+        return classes, images.clip(*self.spec.value_range or (0, 1))
 
     def save(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         if str(filepath).endswith((".h5", ".hdf5")):

@@ -82,6 +82,11 @@ class _Asking(FastSteps, keras.Model):
         return self._ask(self.model, inputs)
 
 
+def compiled_once(model: keras.Model, ask: Ask) -> Callable[[np.ndarray], Any]:
+    """`ask` from a batch to arrays, as one graph."""
+    return _Asking(model, ask).predict_on_batch
+
+
 def compiled(model: keras.Model, ask: Ask, key: Any = None) -> Callable[[np.ndarray], Any]:
-    """`ask` from a batch to arrays, as one graph. It is kept with the model until another `key` is given."""
-    return kept(model, ask, lambda: _Asking(model, ask), key).predict_on_batch
+    """`compiled_once`, kept with the model until another `key` is given."""
+    return kept(model, ask, lambda: compiled_once(model, ask), key)

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from helpers import ROOT, class_folders, numpy
 
 import keras_capsules as kc
@@ -82,6 +83,30 @@ def test_a_run_on_frozen_features_goes_on(name, tmp_path):
         assert again.metrics[key] == pytest.approx(before[key], abs=1e-4)
     assert [row["score"] for row in kc.predict(run, x)] == pytest.approx(scores, abs=1e-5)
     assert len(kc.training.train(run / "recipe.toml", out_dir=run, epochs=3, verbose=False).history) == 3
+
+
+def test_a_backbone_may_differ_by_rounding_and_no_more(tmp_path):
+    run = shutil.copytree(STORED / "format-2" / "capsule_head_run", tmp_path / "run")
+    weights = safetensors.numpy.load_file(path := run / "backbone" / "model.safetensors")
+
+    def train_with(factor):
+        safetensors.numpy.save_file({key: x.astype("float32") * np.float32(factor) for key, x in weights.items()}, path)
+        return kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
+
+    with pytest.raises(ValueError, match="other backbone"):
+        train_with(1.001)
+    assert len(train_with(1 + 2e-7).history) == 2
+
+
+@pytest.mark.parametrize("name", ["images", "signals", "sounds"])
+def test_a_solved_run_opens_and_goes_on(name, tmp_path):
+    run = shutil.copytree(STORED / "format-3" / f"solved_{name}", tmp_path / "run")
+    x, scores = np.load(run / "set.npz")["x"], np.load(run / "scores.npy")
+    np.testing.assert_allclose(numpy(keras.saving.load_model(run / "model.keras")(x)), scores, atol=1e-4)
+    before = json.loads((run / "metrics.json").read_text())["val_accuracy"]
+    assert kc.evaluate(run, run / "set.npz")["accuracy"] == pytest.approx(before)
+    again = kc.training.train(run / "recipe.toml", out_dir=run, verbose=False)
+    np.testing.assert_allclose(numpy(again.model(x)), scores, atol=1e-3)
 
 
 @pytest.mark.parametrize("folds_begun", [1, 2])

@@ -16,6 +16,7 @@ from keras_capsules.data import Split, survey
 from keras_capsules.evaluation import trust
 from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.fingerprints import graph_fingerprint
+from keras_capsules.models.zoo import resolve
 from keras_capsules.seen import SeenInputs
 from keras_capsules.spec import HasSpec, spec_of
 from keras_capsules.training.config import effects
@@ -29,7 +30,7 @@ from keras_capsules.training.loop.evaluator import reported, write_history
 from keras_capsules.training.loop.feed import TrainingData
 from keras_capsules.training.runs import curves, identity, migrations, previews
 from keras_capsules.training.runs.checkpoints import PHASES, Checkpoint
-from keras_capsules.training.runs.run_folder import INPUTS, RunFolder
+from keras_capsules.training.runs.run_folder import INPUTS, MODEL, RunFolder
 
 
 @dataclasses.dataclass
@@ -92,6 +93,10 @@ def can_resume(
         return False
     record, current = folder.record(), json.loads(json.dumps(current, default=str))
     stored = migrations.run_identity(record, current, plan, data, model, starts.teacher) if record else {}
+    has_other_digest = model is not None and stored.get("backbone") != current.get("backbone") and not folder.overwrite
+    finished = folder.work and folder.work / MODEL
+    if has_other_digest and finished and finished.is_file() and identity.have_one_backbone(model, resolve(finished)):
+        stored = stored | {"backbone": current.get("backbone")}
     changes = [
         f"other {key}" if key in identity.DIGESTS else f"{key} {old}, not {current.get(key)}"
         for key, old in stored.items()

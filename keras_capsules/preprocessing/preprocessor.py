@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -199,7 +200,7 @@ def _computed(
     return np.floor(pixels + resizing.HALF).astype(dtype) if dtype == np.uint8 else pixels
 
 
-def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.ndarray:
+def read_images(paths: Iterable[Source] | str | os.PathLike[str], model: keras.Model | ModelSpec) -> np.ndarray:
     """Image files as a batch for `model.predict`: upright, in its size, channels and value range.
 
     The dictionary `model.preparation` says how. These keys hold for any image:
@@ -226,8 +227,8 @@ def read_images(paths: Iterable[Source], model: keras.Model | ModelSpec) -> np.n
     - `centre`: `"box"` (the default), or `"mass"` as in MNIST.
     - `always`: whether even an image that has the model's size and paper is cropped (False).
     """
-    preprocessor = Preprocessor.for_model(model)
-    return preprocessor.scale(np.stack([preprocessor.pixels(path) for path in paths]))
+    preprocessor, sources = Preprocessor.for_model(model), [paths] if isinstance(paths, (str, os.PathLike)) else paths
+    return preprocessor.scale(np.stack([preprocessor.pixels(source) for source in sources]))
 
 
 def fitting_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:

@@ -65,7 +65,7 @@ def test_learns_colour_on_white(architecture):
 def test_a_stack_of_routing_layers_learns():
     def stack(shape, classes, width):
         images, L = keras.Input(shape), kc.layers
-        x = L.PrimaryCaps(4, 8, kernel_size=5, strides=3)(L.PixelScaling((60, 150))(images))
+        x = L.PrimaryCaps(4, 8, kernel_size=5, strides=3)(keras.layers.Rescaling(1 / 90, -2 / 3)(images))
         for size in (16, 16, 16, classes):
             x = L.DynamicRouting(size, 16)(x)
         return kc.models.CapsuleModel(images, L.Length()(x))

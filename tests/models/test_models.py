@@ -256,12 +256,24 @@ def test_other_classes_get_fresh_weights_and_only_those_train(name, classes, cou
         None if classes == 5 else classes
     )
     assert copy.reconstruct(patterns(2, 2)[0]).shape == (2, 20, 20, 1)
-    assert len(M.with_classes(copy, 4).trainable_weights) == len(model.trainable_weights)
+    assert len(M.with_classes(copy, 4).trainable_weights) < len(model.trainable_weights)
+    assert len(M.with_classes(copy, 4, freeze=False).trainable_weights) == len(model.trainable_weights)
 
 
 def test_the_same_classes_keep_all_weights(trained):
     model, (x, _) = trained("capsnet")[0], patterns(2, 2)
     np.testing.assert_array_equal(numpy(M.with_classes(model, model.class_names)(x)), numpy(model(x)))
+
+
+def test_many_inputs_are_observed_in_a_graph_with_the_same_results(trained, monkeypatch):
+    model, (x, _) = trained("dl_capsnet")[0], patterns(35, 3)
+    looks = (model.capsules, model.couplings, model.reconstruct, lambda x: model.separate(x)[1])
+    eager = [look(x) for look in looks]
+    monkeypatch.setattr("keras_capsules.models.anatomy.LEAST_TO_COMPILE", 2)
+    for look, expected in zip(looks, eager):
+        np.testing.assert_allclose(look(x), expected, atol=1e-4 * np.abs(expected).max())
+    with pytest.raises(ValueError, match="Did you mean 'cell_2'"):
+        model.capsules(x, "cell2")
 
 
 def test_capsules_and_couplings_of_any_layer(trained):

@@ -116,7 +116,8 @@ def test_new_weights_drop_only_the_calibration(change, tmp_path):
     model.compile("sgd", kc.losses.MarginLoss(), run_eagerly=True)
     model.save_weights(tmp_path / "m.weights.h5")
     arguments = {"set_weights": [model.get_weights()], "load_weights": [tmp_path / "m.weights.h5"]}
-    getattr(model, change)(*arguments.get(change, patterns(2, 2)))
+    x, y = patterns(2, 2)
+    getattr(model, change)(*arguments.get(change, (x / 127.5 - 1, y)))
     assert model.spec == described().spec.replace(calibration=None)
 
 

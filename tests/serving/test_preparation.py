@@ -31,7 +31,7 @@ CASES = {
 
 def file_reader(preprocessor):
     def read(file):
-        return preparation.model_input(decoding.decode(file, preprocessor.preprocessing.levels), preprocessor)
+        return preparation.model_input(decoding.decode(file, preprocessor.preprocessing), preprocessor)
 
     return tf.function(read, [tf.TensorSpec([], tf.string)], autograph=False)
 

@@ -56,7 +56,7 @@ def test_folds_are_stratified_keep_groups_and_copies_whole_and_leave_the_test_sp
     [
         ({"folds": 1}, "folds must be"),
         ({"folds": 5}, "cannot be 5 folds: the data has only 4 groups"),
-        ({"folds": 2, "group_pattern": r"^\w"}, "single class to train on"),
+        ({"folds": 2, "group_pattern": r"^\w"}, "each class is one group"),
         ({"folds": 2, "test_fraction": 0.2}, "test_fraction cannot be set"),
         ({"models": ["probe:epochs=2"]}, "logistic regression without epochs"),
         ({"models": ["prob"]}, "Did you mean 'probe'"),

@@ -54,7 +54,8 @@ def test_evaluate_and_the_report_leave_training_inputs_out(here, cli):
     assert (
         json.loads(cli("evaluate", "model.keras", "--data", "data", "--include-training", "--json")[1])["count"] == 40
     )
-    assert "trained on: 8 inputs" in kc.write_report("model.keras", "data", "report").read_text("utf-8")
+    page = kc.write_report("model.keras", "data", "report").read_text("utf-8")
+    assert "of 8 images" in page and "without 28 inputs that the model has trained on" in page
 
 
 def test_they_are_known_under_another_name_in_another_format_and_as_arrays(here):

@@ -44,6 +44,7 @@ def test_files_are_read_as_kerass_loader_read_them(method, aspect, files):
     plain_fit.adopt_loader(model, data.map(lambda x, y: (x, y)).prefetch(1))
     fed = next(iter(data))[0].numpy()
     np.testing.assert_allclose(kc.data.read_images(data.file_paths, model), fed, atol=0.51)
+    np.testing.assert_allclose(kc.data.read_images(data.file_paths[0], model), fed[:1], atol=0.51)
     for path, expected in zip(data.file_paths, fed):
         rgb = tf.cast(tf.io.decode_png(tf.io.read_file(path), 3), "float32")
         canvas = tf.pad(rgb, [(3, 170 - len(rgb)), (0, 9), (0, 0)], constant_values=-1)

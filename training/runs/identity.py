@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_capsules._utils.nesting import walk
 from keras_capsules.data import Split
 from keras_capsules.layers import CapsuleLayer, Squash
 from keras_capsules.layers.base import RoutingLayer
 from keras_capsules.layers.scores import Scores
+from keras_capsules.models.backbones.backbone import Backbone
 from keras_capsules.models.fingerprints import weights_fingerprint
 from keras_capsules.routing import Algorithm, Dynamic, squashes, table
 from keras_capsules.spec import HasSpec
@@ -60,6 +62,14 @@ def model_fingerprint(model: keras.Model | None) -> str | None:
         content += [model.class_names, model.spec.preprocessing.to_dict()]
     return weights_fingerprint(
         model.get_weights(), json.dumps(content, sort_keys=True, default=lambda value: type(value).__name__)
+    )
+
+
+def have_one_backbone(*models: keras.Model) -> bool:
+    """Up to rounding. A backbone's digest can change with the processor that converted it, and with Keras's version."""
+    first, second = (list[np.ndarray](found.network.get_weights() if (found := Backbone.find(x)) else ()) for x in models)
+    return 0 < len(first) == len(second) and all(
+        a.shape == b.shape and np.abs(a - b).max() <= 1e-5 * np.abs(a).max() for a, b in zip(first, second)
     )
 
 
