@@ -18,6 +18,7 @@ from keras_capsules._utils import files, outputs, tables
 from keras_capsules._utils.log import note
 from keras_capsules.inference import loaded, prediction_tables, thresholds
 from keras_capsules.inference.predicting import UnreadableWarning
+from keras_capsules.inference.run_reading import as_in_run
 from keras_capsules.inference.scoring import usable
 from keras_capsules.models.zoo import manifest, path_of, resolve
 from keras_capsules.preprocessing.kinds.table import KINDS
@@ -80,7 +81,7 @@ def data(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     from keras_capsules.evaluation import score_tables
 
-    options = _settings(arguments, "model", "data")
+    options = as_in_run(arguments.model, arguments.data, _settings(arguments, "model", "data"))
     options |= {"robustness": arguments.robustness, "unknown": arguments.unknown}
     options |= {"include_training": arguments.include_training}
     result = kc.evaluate(model := usable(arguments.model), arguments.data, **options)
@@ -203,7 +204,7 @@ def inspect(arguments: Namespace) -> None:
 
     if (arguments.data is None) != (arguments.out is None):
         raise ValueError("A report needs both --data and --out.")
-    options = _settings(arguments, "model", "data")
+    options = as_in_run(arguments.model, arguments.data, _settings(arguments, "model", "data"))
     options |= {name: value for name in ("unknown", "include_training") if (value := vars(arguments)[name])}
     if options and arguments.data is None:
         raise ValueError(f"--{min(options).replace('_', '-')} is for a report, which needs --data and --out.")

@@ -8,6 +8,7 @@ from typing import Any
 from keras_capsules._utils import outputs, tables
 from keras_capsules._utils.log import note, some
 from keras_capsules.data import survey
+from keras_capsules.preprocessing.kinds.table import KINDS
 from keras_capsules.training.jobs import data_for
 
 
@@ -23,7 +24,8 @@ def _text(summary: Mapping[str, Any]) -> str:
         ["Shapes", some([f"{_shape(entry['shape'])} ({entry['count']:,})" for entry in summary["shapes"]])],
         [
             "Model input",
-            f"{summary['input_kind']}s of {_shape(summary['input_shape'])}, values from {low:g} to {high:g}",
+            f"{KINDS[summary['input_kind']].plural} of {_shape(summary['input_shape'])}, "
+            f"values from {low:g} to {high:g}",
         ],
     ]
     if summary["inventory"]:

@@ -36,7 +36,7 @@ def assign(parts: Sequence[Part], pattern: str, root: str) -> str:
         raise ValueError("--group-pattern needs a file for each input. For a table or arrays, use --group-column.")
     paths = [_relative(file, root) for part in parts for file in part.files]
     groups = found_in(paths, pattern, "--group-pattern")
-    return _fill(parts, groups, repr(pattern))
+    return _fill(parts, groups, f"'{pattern}'")
 
 
 def _numbered(pattern: re.Pattern[str], paths: Sequence[str]) -> list[str]:

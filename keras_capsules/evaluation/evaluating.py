@@ -16,6 +16,7 @@ from keras_capsules.data.splits.groups import grouped
 from keras_capsules.evaluation import metrics, trust
 from keras_capsules.inference import answers, cross_validated, scoring, thresholds, unseen
 from keras_capsules.inference.probabilities import probabilities
+from keras_capsules.inference.run_reading import as_in_run
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.preprocessing.preprocessor import Preprocessor
 from keras_capsules.seen import SPLITS, SeenInputs
@@ -205,7 +206,7 @@ def evaluate(
         Beside the scores, at each level, `intervals` holds `[low, high]` for each, at 95%. Groups, duplicates and
         relatives count once in them; `groups` is their number, with each input that is in none.
     """
-    model = usable(model)
+    model, options = usable(model), as_in_run(model, source, options)
     may_recall = protocol == "none" and not robustness and unknown is None  # the others run the model itself
     scored = select(model, source, protocol, include_training, may_recall=may_recall, **options)
     result = {"split": scored.name, "scope": scored.scope, "left_out": scored.left_out}

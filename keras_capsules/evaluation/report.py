@@ -25,6 +25,7 @@ from keras_capsules.evaluation import curves, label_issues, metrics, plots, robu
 from keras_capsules.evaluation.evaluating import Scored, measured, select
 from keras_capsules.evaluation.summary import facts, layer_rows
 from keras_capsules.inference import answers, thresholds
+from keras_capsules.inference.run_reading import as_in_run
 from keras_capsules.layers import CapsuleLayer
 from keras_capsules.models import anatomy
 from keras_capsules.models.backbones.backbone import Backbone
@@ -254,7 +255,7 @@ def write_report(model: Any, source: Any, out_dir: PathLike, *, unknown: Any = N
     `model`, `source`, `unknown` and `options`, such as `include_training`, are as in `evaluate`.
     """
     outputs.check(path := Path(out_dir).expanduser() / "index.html")
-    model = resolve(model)
+    model, options = resolve(model), as_in_run(model, source, options)
     scored = select(model, source, may_recall=unknown is None, lists_training=True, **options)
     split, scope = scored.split, scored.scope
     answered, result = measured(model, scored, unknown)

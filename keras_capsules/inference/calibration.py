@@ -21,6 +21,7 @@ from keras_capsules.data import Data, Split, load
 from keras_capsules.data.splits.groups import grouped
 from keras_capsules.data.splits.holdout import Rules, make_splits
 from keras_capsules.inference import answers, cross_validated, scoring, thresholds, unseen
+from keras_capsules.inference.run_reading import as_in_run
 from keras_capsules.inference.scoring import checked_split, usable
 from keras_capsules.models.capsule_model import CapsuleModel
 from keras_capsules.models.migrations import migrated
@@ -203,7 +204,7 @@ def calibrate(
     if in_place and not isinstance(given, CapsuleModel):
         raise ValueError(f"{path} is a plain Keras model, which cannot hold a calibration. Name a new file with --out.")
     targets = thresholds.targets(spec_of(given), sensitivity)
-    data = source if isinstance(source, Data) else load(source, given, **options)
+    data = source if isinstance(source, Data) else load(source, given, **as_in_run(model, source, options))
     model = given if isinstance(given, CapsuleModel) else CapsuleModel(given.inputs, given.outputs, given.name)
     recalled = _with_cross_validated(model, data) if targets or sensitivity is not None else None
     if recalled and validation_fraction is not None:

@@ -182,3 +182,16 @@ def test_a_table_that_only_looks_like_ours_is_not_replaced(here, cli):
     for name in ("ours.csv", "copy.csv"):
         before = Path(name).read_bytes()
         assert cli("predict", "run", "data/b", "--csv", name)[0] == 1 and Path(name).read_bytes() == before
+
+
+def test_a_runs_own_data_is_read_with_its_flags(tmp_path, cli):
+    (data := tmp_path / "flat").mkdir()
+    for index, (pixels, label) in enumerate(zip(*patterns(24, 2))):
+        Image.fromarray(pixels[..., 0]).save(data / f"{index}{'ab'[label]}x.png")
+    run = tmp_path / "run"
+    metrics = kc.training.train(data=data, label_pattern="([ab])x", test_fraction=0.25, out_dir=run, **QUICK).metrics
+    assert kc.evaluate(run, data)["accuracy"] == pytest.approx(metrics["test_accuracy"])
+    status, _, errors = cli("evaluate", run, "--data", data)
+    assert status == 0 and "with the run's --label-pattern" in errors
+    with pytest.raises(ValueError, match="class folders"):
+        kc.evaluate(run, shutil.copytree(data, tmp_path / "other"))

@@ -67,7 +67,9 @@ def model_fingerprint(model: keras.Model | None) -> str | None:
 
 def have_one_backbone(*models: keras.Model) -> bool:
     """Up to rounding. A backbone's digest can change with the processor that converted it, and with Keras's version."""
-    first, second = (list[np.ndarray](found.network.get_weights() if (found := Backbone.find(x)) else ()) for x in models)
+    first, second = (
+        list[np.ndarray](found.network.get_weights() if (found := Backbone.find(x)) else ()) for x in models
+    )
     return 0 < len(first) == len(second) and all(
         a.shape == b.shape and np.abs(a - b).max() <= 1e-5 * np.abs(a).max() for a, b in zip(first, second)
     )

@@ -19,10 +19,10 @@ def found_in(paths: list[str], pattern: str, flag: str) -> list[str]:
     try:
         expression = re.compile(pattern)
     except re.error as error:
-        raise DataError(f"{flag} {pattern!r} is no regular expression: {error}.") from None
+        raise DataError(f"{flag} '{pattern}' is no regular expression: {error}.") from None
     found = ["/".join(filter(None, m.groups())) or m[0] if m else "" for m in map(expression.search, paths)]
     if not any(found):
-        raise DataError(f"{flag} {pattern!r} is found in no path, such as {paths[0]!r}.")
+        raise DataError(f"{flag} '{pattern}' is found in no path, such as {paths[0]!r}.")
     return found
 
 
@@ -39,7 +39,7 @@ def _read(folder: Path, pattern: str, request: Request) -> RawData:
     request.leave_out("no match of --label-pattern", [file for file, label in zip(files, labels) if not label])
     chosen = {split: (splits == split) & (labels != "") for split in SPLITS}
     parts = {split: Part(files, labels).take(rows) for split, rows in chosen.items() if rows.any()}
-    return RawData(parts, f"classes from {pattern!r}")
+    return RawData(parts, f"classes from '{pattern}'")
 
 
 def propose(path: Path, request: Request) -> Iterator[Proposal]:
