@@ -82,6 +82,7 @@ class Preprocessing:
         spacing: The millimetres between an input's voxels, to which volumes are resampled.
         resize: How an image is stretched: bilinearly with antialiasing, as `train` does it; without, as Keras's
             loaders do; or to the nearest pixel.
+        fast_jpeg: Whether JPEG files are decoded by TensorFlow's default method, whose pixels are slightly darker.
         sample_rate: The steps in a second, to which files that state their own rate are resampled.
         channels: The names by which a recording's channels are picked from a file.
         windowed: Whether the model learned from windows of longer recordings.
@@ -96,6 +97,7 @@ class Preprocessing:
     window: tuple[float, float] | None = None
     spacing: tuple[float, float, float] | None = None
     resize: Resize = "antialiased"
+    fast_jpeg: bool = False
     sample_rate: float | None = None
     channels: tuple[str, ...] = ()
     windowed: bool = False

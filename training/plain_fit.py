@@ -27,11 +27,12 @@ Batch = tuple[Any, Any, Any]  # inputs, labels, and weights or None
 
 
 def adopt_loader(model: CapsuleModel, data: Any) -> None:
-    """Takes the class names of a dataset of image files, and its way of resizing them."""
+    """Takes the class names of a dataset of image files, and its ways of decoding and resizing them."""
     names, resizing = loaders.class_names(data), loaders.resizing(data)
     if names and len(names) == model.spec.num_classes and model.class_names is None:
         model.class_names = names
     if resizing and layout_of(model.spec.input_shape) == "image":
+        resizing |= {"fast_jpeg": loaders.decodes_jpeg_fast(data)}
         preprocessing = type(model.spec.preprocessing)(size=model.spec.preprocessing.size, **resizing)
         model.spec = model.spec.replace(preprocessing=preprocessing)
 

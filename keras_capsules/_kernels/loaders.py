@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+import numpy as np
+
 from keras_capsules._utils import internals
 
 # Bicubic sampling aliases as bilinear does, and an average over areas is close to antialiasing.
@@ -37,6 +39,23 @@ def _is_cut(tensor: Any) -> bool:
     if operation.type in ("Cast", "ExpandDims", "Identity", "EnsureShape"):
         return _is_cut(operation.inputs[0])
     return operation.type == "StridedSlice"
+
+
+def decodes_jpeg_fast(data: Any) -> bool:
+    """Whether it decodes files by TensorFlow's default method."""
+    return any(
+        operation.type in ("DecodeImage", "DecodePng")  # the latter takes JPEG too
+        or (operation.type == "DecodeJpeg" and operation.get_attr("dct_method") != b"INTEGER_ACCURATE")
+        for stage in _stages(data)
+        for operation in internals.operations_of(stage)
+    )
+
+
+def fast_jpeg(content: bytes, channels: int) -> np.ndarray:
+    """The pixels of that method, which Pillow does not have."""
+    import tensorflow as tf
+
+    return tf.io.decode_jpeg(content, channels).numpy()
 
 
 def resizing(data: Any) -> dict[str, Any] | None:

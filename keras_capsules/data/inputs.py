@@ -145,7 +145,7 @@ class Reader:
 
     def _fingerprint(self, source: Source, image: Decoded) -> tuple[object, ...]:
         """A large JPEG is decoded at a size that suits the model, on which its fingerprint must not depend."""
-        may_differ = (
+        may_differ = self.preprocessor.preprocessing.fast_jpeg or (
             not isinstance(image, np.ndarray)
             and min(image.size) >= 2 * fingerprints.JPEG_SIDE
             and 4 * max(self.preprocessor.shape[:2]) > fingerprints.JPEG_SIDE

@@ -1,6 +1,7 @@
 """Decoding the files of images and volumes."""
 
 import contextlib
+import importlib.util
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
+from keras_capsules._kernels import loaders
 from keras_capsules._utils.types import PathLike
 from keras_capsules.preprocessing import deep_files, dicom, levels, nifti, scans, transparency
 
@@ -92,7 +94,15 @@ def _from_image(image: Image.Image, min_side: int | None = None) -> Decoded:
     return result
 
 
-def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
+def _as_tensorflow_decodes(image: Image.Image, file: IO[bytes]) -> Image.Image:
+    file.seek(0)
+    pixels = loaders.fast_jpeg(file.read(), len(image.mode))
+    result = Image.fromarray(pixels if image.mode == "RGB" else pixels[..., 0])
+    result.info = image.info
+    return result
+
+
+def _from_file(file: IO[bytes], suffix: str, min_side: int | None, fast_jpeg: bool) -> Decoded:
     file.seek(0)
     head = file.read(dicom.HEAD_BYTES)
     is_misnamed = suffix not in dicom.SUFFIXES or head.startswith((b"\x89PNG", b"\xff\xd8\xff"))
@@ -106,6 +116,9 @@ def _from_file(file: IO[bytes], suffix: str, min_side: int | None) -> Decoded:
     if page:
         image.seek(page)
     scans.check_size(image.size)
+    is_plain_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+    if fast_jpeg and is_plain_jpeg and importlib.util.find_spec("tensorflow"):
+        return _from_image(_as_tensorflow_decodes(image, file))
     values = deep_files.read_colour(image, file)
     return _from_image(image, min_side) if values is None else values
 
@@ -137,7 +150,7 @@ def _from_slices(files: Sequence[str]) -> np.ndarray:
     return scans.from_slices(scans.stacked([np.atleast_3d(np.asarray(decode(file))) for file in files]))
 
 
-def _read(source: PathLike | IO[bytes] | Image.Image, name: str, min_side: int | None) -> Decoded:
+def _read(source: PathLike | IO[bytes] | Image.Image, name: str, min_side: int | None, fast_jpeg: bool) -> Decoded:
     try:
         with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.filterwarnings("ignore", module="PIL")  # of its own size limit, and of odd metadata
@@ -149,7 +162,7 @@ def _read(source: PathLike | IO[bytes] | Image.Image, name: str, min_side: int |
             if name.lower().endswith(nifti.SUFFIXES):
                 return nifti.read(name)
             file = stack.enter_context(open(source, "rb")) if isinstance(source, (str, os.PathLike)) else source
-            return _from_file(file, os.path.splitext(name)[1].lower(), min_side)
+            return _from_file(file, os.path.splitext(name)[1].lower(), min_side, fast_jpeg)
     except MemoryError as error:
         raise MemoryError(f"There is not enough memory to decode {name}.") from error
     except Image.DecompressionBombError:
@@ -166,11 +179,11 @@ def name_of(source: Source) -> str:
     return name or "an image in memory"
 
 
-def decode(source: Source, min_side: int | None = None) -> Decoded:
+def decode(source: Source, min_side: int | None = None, fast_jpeg: bool = False) -> Decoded:
     """The upright image in a file, a Pillow image or an array. A large JPEG may come smaller, down to `min_side`."""
     source = _file_of(source) or source if isinstance(source, Image.Image) else source
     name = name_of(source)
-    image = _from_array(source) if isinstance(source, np.ndarray) else _read(source, name, min_side)
+    image = _from_array(source) if isinstance(source, np.ndarray) else _read(source, name, min_side, fast_jpeg)
     if isinstance(image, np.ndarray) and not np.isfinite(image).all():
         raise UnreadableImage(
             f"Cannot read {name}: it has NaN or infinite pixels. Replace them, for example with np.nan_to_num."

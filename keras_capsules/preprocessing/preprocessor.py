@@ -106,7 +106,7 @@ class Preprocessor:
         if not self.kind.has_pixels:
             self.check_takes_images()
         is_smoothed = self.preprocessing.resize == "antialiased"  # so that a large JPEG may be decoded smaller
-        image = decode(source, min_side=max(512, 4 * max(self.size)) if is_smoothed else None)
+        image = decode(source, max(512, 4 * max(self.size)) if is_smoothed else None, self.preprocessing.fast_jpeg)
         if self.takes_images and isinstance(image, Scan) and image.starts_with_rgb:
             return np.asarray(image[..., :3])
         shape = shape_of(image)
@@ -209,6 +209,7 @@ def read_images(paths: Iterable[Source] | str | os.PathLike[str], model: keras.M
       its proportions. `"crop"` keeps its middle, as Keras's `crop_to_aspect_ratio` does. A `RotCapsNet` always pads.
     - `resize`: how it is stretched. `"antialiased"` (the default) is bilinear with antialiasing. `"bilinear"` and
       `"nearest"` are the methods of `tf.image.resize`. `model.fit` sets the one that its dataset uses.
+    - `fast_jpeg`: whether JPEG files are decoded by TensorFlow's default method (False). `model.fit` sets it too.
     - `levels`: the values of black and white in deep and float images. Training sets them from the data; a model
       without them scales each such image by its own brightest pixel.
     - `window`: two values between those, such as the bounds of soft tissue in CT, which get 70% of the grey levels.

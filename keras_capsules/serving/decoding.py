@@ -109,9 +109,10 @@ def _png(content: Tensor, preprocessing: Preprocessing) -> Tensor:
     return _upright(image, _around(content, b"eXIf")[1], content)
 
 
-def _jpeg(content: Tensor) -> Tensor:
+def _jpeg(content: Tensor, preprocessing: Preprocessing) -> Tensor:
     height, width, _ = tf.unstack(tf.io.extract_jpeg_shape(content), 3)
-    image = tf.io.decode_jpeg(_limited(content, height, width), 3, dct_method="INTEGER_ACCURATE")
+    method = "INTEGER_FAST" if preprocessing.fast_jpeg else "INTEGER_ACCURATE"
+    image = tf.io.decode_jpeg(_limited(content, height, width), 3, dct_method=method)
     return _upright(image, _around(content, b"Exif\0\0")[1], content)
 
 
@@ -162,8 +163,8 @@ def _gif(content: Tensor) -> Tensor:
 
 def decode(content: Tensor, preprocessing: Preprocessing) -> AnySize:
     """The upright image in a file."""
-    png = functools.partial(_png, preprocessing=preprocessing)
-    readers: dict[bytes, Callable[..., Tensor]] = {b"\x89PNG": png, b"\xff\xd8\xff": _jpeg, b"BM": _bmp, b"GIF8": _gif}
+    png, jpeg = (functools.partial(read, preprocessing=preprocessing) for read in (_png, _jpeg))
+    readers: dict[bytes, Callable[..., Tensor]] = {b"\x89PNG": png, b"\xff\xd8\xff": jpeg, b"BM": _bmp, b"GIF8": _gif}
     matches = tf.stack([tf.equal(tf.strings.substr(content, 0, len(magic)), magic) for magic in readers])
     content = requiring(tf.reduce_any(matches), "The file is not a PNG, JPEG, BMP or GIF image.", content)
     branches = [lambda read=read: tf.cast(read(content), tf.float32) for read in readers.values()]

@@ -56,6 +56,20 @@ def test_files_are_read_as_kerass_loader_read_them(method, aspect, files):
 
 
 @needs_tensorflow
+def test_jpeg_files_are_decoded_as_kerass_loader_decoded_them(tmp_path):
+    from keras_capsules.serving import decoding
+
+    pixels = np.random.default_rng(0).integers(0, 256, (24, 20, 3), "uint8")
+    paths = [save_picture(x, tmp_path / name / "0.jpg") for name, x in (("a", pixels), ("b", pixels[..., 0]))]
+    data = keras.utils.image_dataset_from_directory(tmp_path, image_size=(24, 20), shuffle=False, verbose=False)
+    model, fed = small_model(shape=(24, 20, 3)), next(iter(data))[0].numpy()
+    assert np.abs(kc.data.read_images(paths, model) - fed).max() > 1
+    plain_fit.adopt_loader(model, data)
+    np.testing.assert_array_equal(kc.data.read_images(paths, model), fed)
+    np.testing.assert_array_equal([decoding.decode(x.read_bytes(), model.spec.preprocessing).rgb for x in paths], fed)
+
+
+@needs_tensorflow
 def test_antialiased_cropping_is_the_same_in_exports():
     import tensorflow as tf
 
