@@ -34,6 +34,17 @@ EXPECTED_SKIPS = {
 }
 
 
+def pytest_configure():
+    """A GPU's TF32 keeps 10 bits of each factor, and would miss the tolerances of float32 by up to 0.002."""
+    backend = importlib.import_module(BACKEND)
+    if BACKEND == "tensorflow":
+        backend.config.experimental.enable_tensor_float_32_execution(False)
+    elif BACKEND == "jax":
+        backend.config.update("jax_default_matmul_precision", "highest")
+    else:
+        backend.backends.cudnn.allow_tf32 = False
+
+
 def pytest_collection_finish():
     """Most of the tests' time is Python that builds graphs, whose many small objects keep the collector busy."""
     gc.freeze()

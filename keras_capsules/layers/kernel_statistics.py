@@ -87,7 +87,7 @@ class KernelStatistics(Recorded):
     def _windows(self, values: Tensor, present: Tensor) -> Iterator[_Windows]:
         """For each dilation, on the signal and then on its differences."""
         steps, count = self._steps, min(self._steps, MOST_WINDOWS)
-        lengths = ops.max(present[..., 0] * np.arange(1, steps + 1, dtype="float32"), axis=1, keepdims=True)
+        lengths = ops.max(present[..., 0] * ops.arange(1, steps + 1, dtype="float32"), axis=1, keepdims=True)
         starts = ops.cast(ops.cumsum(ops.ones_like(lengths), axis=0) - 1, "int32") * (steps + 2) + 1
         values, present = (ops.pad(x, ((0, 0), (1, 2), (0, 0))) for x in (values, present))
         pairs = present[:, 1:] * present[:, :-1]
@@ -96,9 +96,9 @@ class KernelStatistics(Recorded):
         for level in range(DILATIONS):
             dilation = int(max(1, (self.span - 1) / (TAPS - 1)) ** (level / (DILATIONS - 1)))
             jitter = (np.arange(count) + level) * 0.618034 % 1 * 0.99  # even steps could fall on one phase of a rhythm
-            centres = ops.floor((np.arange(count) + jitter).astype("float32") * ops.maximum(lengths / count, 1.0))
+            centres = ops.floor(ops.array(np.arange(count) + jitter, "float32") * ops.maximum(lengths / count, 1.0))
             offsets = dilation * np.arange(-(TAPS // 2), TAPS // 2 + 1, dtype="float32")
-            taps = ops.cast(ops.clip(centres[..., None] + offsets, -1, steps), "int32")
+            taps = ops.cast(ops.clip(centres[..., None] + ops.array(offsets), -1, steps), "int32")
             places, middles = ops.reshape(taps + starts[..., None], (-1,)), ops.cast(centres, "int32") + starts
             for order, (source, known) in enumerate(series):
                 if self._width < self._channels:

@@ -60,7 +60,7 @@ class MatrixClassCaps(DenseCaps):
         inputs = ops.cast(inputs, "float32")
         grid = tuple(inputs.shape[1:3])
         centres = (np.moveaxis(np.indices(grid), 0, 2)[:, :, None] + 0.5) / grid
-        coordinates = ops.zeros_like(inputs[..., :2]) + centres.astype("float32")
+        coordinates = ops.zeros_like(inputs[..., :2]) + ops.array(centres, "float32")
         return super()._votes(ops.concatenate([inputs, coordinates], axis=-1), *args, **options)
 
     def _dense_config(self) -> dict[str, Any]:
