@@ -22,6 +22,7 @@ class Issue(NamedTuple):
     suggested: str  # the likeliest other class; or with several labels, all that are likely
     score: float  # the probability of that suggestion, were it the only alternative to the label
     row: int
+    looks_wrong: bool
 
 
 def ranked(split: Split, scores: np.ndarray, calibration: Calibration, names: Sequence[str]) -> list[Issue]:
@@ -31,18 +32,20 @@ def ranked(split: Split, scores: np.ndarray, calibration: Calibration, names: Se
     if split.multi_label:
         logits += calibration["offset"] or 0
         odds, suggested = np.where(present, -logits, logits).max(axis=1), special.expit(logits) > THRESHOLD
+        is_likely = np.ones(len(odds), bool)
     else:
         suggested = presence(np.where(present, -np.inf, scores).argmax(axis=1), len(names))
         odds = logits[suggested] - logits[present]
+        is_likely = special.softmax(logits, axis=1)[suggested] > THRESHOLD  # among many classes, a guess beats a label
     inputs, chances = list(split.names()), special.expit(odds).tolist()
+    given, others = (["|".join(titles[row]) for row in matrix] for matrix in (present, suggested))
+    is_wrong = (is_likely & (special.expit(odds) >= LOOKS_WRONG)).tolist()
     return [
-        Issue(
-            inputs[row], "|".join(titles[present[row]]), "|".join(titles[suggested[row]]), round(chances[row], 4), row
-        )
+        Issue(inputs[row], given[row], others[row], round(chances[row], 4), row, is_wrong[row])
         for row in np.argsort(-odds, kind="stable").tolist()
     ]
 
 
 def summary(issues: Sequence[Issue]) -> str:
-    count = sum(issue.score >= LOOKS_WRONG for issue in issues)
+    count = sum(issue.looks_wrong for issue in issues)
     return f"{count:,} of {len(issues):,} training labels {'looks' if count == 1 else 'look'} wrong."
