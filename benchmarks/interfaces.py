@@ -44,7 +44,7 @@ def steps() -> Iterator[Row]:
     for build in (M.CapsNeXt, M.DLCapsNet):
         plain, other = (build(CIFAR, 10, width=0.5) for _ in range(2))
         plain.compile("adam", kc.losses.MarginLoss())
-        times = _step(type(plain).fit, plain), _step(hard_train, other)
+        times = np.median([(_step(type(plain).fit, plain), _step(hard_train, other)) for _ in range(3)], axis=0)
         yield f"A step of `fit`, {build.__name__} at width 0.5", "a step of `hard_train`", *times
 
 
