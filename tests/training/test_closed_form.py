@@ -42,6 +42,19 @@ def test_the_evidence_finds_the_statistic_that_tells_the_classes_apart():
     assert shares[2] > 0.9 and shares.sum() == pytest.approx(1)
 
 
+def test_class_weights_take_effect_with_more_features_than_inputs():
+    random, y = np.random.default_rng(0), (np.arange(110) < 10).astype(int)
+    rare = 0.25 * random.normal(size=(2, 150))
+    x, new = random.normal(size=(110, 2, 150)) + y[:, None, None] * rare, random.normal(size=(400, 2, 150)) + rare
+
+    def found(weights):
+        head = closed_form.solve(kc.data.Split(x, y), 2, weights)
+        scores = np.tensordot((new - head.mean) * head.scale * head.relevance, head.weights) + head.offsets
+        return scores.argmax(axis=1).mean()
+
+    assert found(np.where(y, 10.0, 1.0)) > found(None) + 0.2
+
+
 def test_on_noise_the_reported_accuracy_is_that_of_chance():
     x = np.random.default_rng(0).integers(0, 256, (120, 16, 16, 3), "uint8")
     run = kc.training.train(data=(x, np.arange(120) % 2), **SMALL)

@@ -19,6 +19,7 @@ SAMPLE, SAMPLED_CLASSES = 800, 40  # the most inputs and classes that the weight
 MOST_IN_DUAL = 8000  # inputs, above which the system is one of the features
 MOST_IN_PRIMAL = 12_288  # features, whose system takes 0.6 GB
 CHUNK = 1024
+EMPHASIS = 1 / 4  # the power of a class's weight that scales its score; chosen by cross-validation on six sets
 ALL = slice(None)
 
 
@@ -107,6 +108,14 @@ def ridge(
     return result
 
 
+def _emphasis(labels: np.ndarray, weights: np.ndarray, num_classes: int) -> np.ndarray:
+    """A factor for each class's score. With so many features every input is fitted closely, whatever its weight."""
+    if labels.ndim == 2:  # each class has a threshold of its own
+        return np.ones(num_classes, "float32")
+    means = np.bincount(labels, weights, num_classes) / np.maximum(np.bincount(labels, minlength=num_classes), 1)
+    return ((means / means.max()) ** EMPHASIS).astype("float32")
+
+
 def solve(split: Split, num_classes: int, weights: np.ndarray | None = None, groups: slice = ALL) -> Solution:
     """For a split whose inputs are a backbone's statistics, and a weight for each input. Only `groups` are read."""
     weights = np.ones(len(split), "float32") if weights is None else (weights / weights.mean()).astype("float32")
@@ -127,4 +136,5 @@ def solve(split: Split, num_classes: int, weights: np.ndarray | None = None, gro
     y -= (offsets := weights @ y / len(y))
     solution = ridge(split, mean, scale * relevance, y, weights, noise).reshape(*mean.shape, num_classes)
     components = _components(sample.reshape(len(rows), -1), kernels.sum(axis=0))
-    return Solution(mean, scale, relevance, components, solution, offsets)
+    emphasis = _emphasis(split.labels, weights, num_classes)
+    return Solution(mean, scale, relevance, components, solution * emphasis, offsets * emphasis)
