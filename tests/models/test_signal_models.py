@@ -170,7 +170,7 @@ def test_a_model_says_which_shapes_it_takes():
 @pytest.fixture(scope="module", params=["auto", "capsnext", "cnn", "volumes"])
 def trained(request, tmp_path_factory):
     folder, make = tmp_path_factory.mktemp(request.param), blobs if request.param == "volumes" else bursts
-    (x, y, *_), (x_test, y_test, *_) = make(64), make(20, seed=1)
+    (x, y, *_), (x_test, y_test, *_) = make(120), make(20, seed=1)  # `known` needs 20 validation inputs
     np.savez(data := folder / "data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
     model = {"model": request.param, "width": 0.1} if request.param in ("capsnext", "cnn") else {}
     model |= {"width": 0.1} if request.param == "volumes" else {}
