@@ -77,7 +77,8 @@ def test_every_command(name, cli, tmp_path):
         status, _, errors = cli(*command)
         assert status == 0, errors
     outputs = json.loads((tmp_path / "onnx" / "model.json").read_text())["files"]["model.onnx"]["outputs"]
-    assert [x["name"] for x in outputs] == ["scores", "confidence", "known", *["angle"] * ("angle" in row)]
+    # The validation split is too small for `known`.
+    assert [x["name"] for x in outputs] == ["scores", "confidence", *["angle"] * ("angle" in row), "probabilities"]
 
 
 @pytest.mark.slow
