@@ -93,8 +93,8 @@ class CapsuleClassifier(_Parameters, ClassifierMixin, BaseEstimator):
         return rows
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's calibrated probability: `(inputs, classes)`, in the model's float32."""
-        return np.array([list(row["probabilities"].values()) for row in self._rows(X)], "float32")
+        """Each class's calibrated probability: `(inputs, classes)`."""
+        return np.array([list(row["probabilities"].values()) for row in self._rows(X)])
 
     def predict(self, X: Any) -> np.ndarray:
         """A label for each input; or with several labels, a row of 0 and 1."""

@@ -30,7 +30,18 @@ def test_signals_in_a_pipeline_keep_their_labels():
     assert steps.fit(x, y).score(x, y) == 1 and list(steps.classes_) == [2, 10]
 
 
+def test_the_order_of_the_inputs_changes_only_the_rounding():
+    rng = np.random.default_rng(0)
+    x, order = 3 * rng.uniform(size=(20, 3)), rng.permutation(20)
+    classifier = kc.CapsuleClassifier().fit(x, x[:, 0].astype(int))
+    np.testing.assert_array_equal(classifier.predict(x)[order], classifier.predict(x[order]))
+    np.testing.assert_allclose(classifier.predict_proba(x)[order], classifier.predict_proba(x[order]), rtol=1e-5)
+
+
+FOR_FLOAT64 = {"check_methods_sample_order_invariance": "Its tolerance of 1e-7 is below float32's rounding."}
+
+
 @pytest.mark.slow
-@parametrize_with_checks([kc.CapsuleClassifier()])
+@parametrize_with_checks([kc.CapsuleClassifier()], expected_failed_checks=lambda _: FOR_FLOAT64)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
