@@ -61,7 +61,8 @@ def _call_in_tensorflow(function: Callable[..., Sequence[np.ndarray]], *inputs: 
             return sweeps.aligned(shape)
         tensor = tf.raw_ops.Empty(shape=shape, dtype="float32")
         address = np.asarray(memoryview(tensor)).ctypes.data  # read-only, though nothing else has seen this tensor
-        memory = memoryview((ctypes.c_float * math.prod(shape)).from_address(address))
+        memory: Any = (ctypes.c_float * math.prod(shape)).from_address(address)
+        memory.owner = tensor  # a view of the array may outlive this call
         array = np.frombuffer(memory, "float32").reshape(shape)
         tensors[id(array)] = tensor, array
         return array
