@@ -24,14 +24,14 @@ CAPPED = """
 import json, resource, sys
 from pathlib import Path
 import pandas, psutil, pyarrow, pyarrow.compute, pyarrow.parquet, scipy.io
-from keras_capsules.data.sources import kinds, readings
+from keras_capsules.data.formats import readings, table
 
 pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # the others reserve a GiB of addresses
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 100 * 2**20,) * 2)
 results = {}
 for path in sorted(Path(sys.argv[1]).iterdir()):
     try:
-        results[path.name] = f"read {len(kinds.read(path, readings.Request()).parts['train'].labels)}"
+        results[path.name] = f"read {len(table.read(path, readings.Request()).parts['train'].labels)}"
     except Exception as error:
         results[path.name] = f"{type(error).__name__}: {error}"
 print(json.dumps(results))
