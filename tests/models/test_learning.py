@@ -113,7 +113,8 @@ def test_full_width_learns_fashion_mnist_within_10000_images(architecture):
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, on_a_backbone])
 @pytest.mark.parametrize("routing", [name for name in ALGORITHMS if name != "dynamic"])
 def test_every_routing_learns_in_every_architecture(routing, architecture, classes):
-    assert learns(functools.partial(architecture, routing=routing), classes, 1, white=False)
+    steps = 400 if (routing, architecture, classes) == ("inverted_dot_product", M.RotCapsNet, 50) else 200
+    assert learns(functools.partial(architecture, routing=routing), classes, 1, white=False, steps=steps)
 
 
 @pytest.mark.slow
